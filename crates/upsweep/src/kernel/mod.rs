@@ -1,0 +1,17 @@
+//! Vector leaf loops, each written once for every instruction set.
+
+mod copy;
+mod environment;
+pub mod gemm;
+pub mod numbers;
+mod simd;
+pub mod small;
+mod tile;
+mod transpose;
+mod vector;
+
+pub use copy::{Lookahead, copy, copy_operand, fill_identity};
+pub use environment::DefaultFloatMode;
+pub use simd::{set_simd_level, simd_level, simd_levels};
+pub use tile::{Tile, Tiles};
+pub use vector::Real;

@@ -1,0 +1,213 @@
+//! Moves one plane of elements, by the fastest way that its strides allow.
+
+use fearless_simd::prelude::*;
+
+use super::simd::vectorized;
+use super::vector::{load, load_start, store, store_start};
+
+/// One axis of a move: its length, and its stride in bytes on each side.
+#[derive(Clone, Copy, Debug)]
+pub struct Move {
+    pub len: usize,
+    pub to: isize,
+    pub from: isize,
+}
+
+impl Move {
+    pub const ONCE: Self = Self { len: 1, to: 0, from: 0 };
+}
+
+/// Where a move is on each side.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub to: *mut u8,
+    pub from: *const u8,
+}
+
+impl Ends {
+    #[inline(always)]
+    pub fn along(self, axis: Move, index: usize) -> Self {
+        Self {
+            to: self.to.wrapping_offset(index as isize * axis.to),
+            from: self.from.wrapping_offset(index as isize * axis.from),
+        }
+    }
+}
+
+/// Moves `planes` planes of `size`-byte elements. `inner` has the destination's smallest stride.
+///
+/// # Safety
+///
+/// No length is zero, every element is valid on both sides, and the sides do not overlap.
+pub unsafe fn move_planes(ends: Ends, [planes, outer, inner]: [Move; 3], size: usize) {
+    let unit = size as isize;
+    let crossed = inner.to == unit && outer.from == unit;
+    // SAFETY: the caller's, and each arm has the strides that its callee needs.
+    unsafe {
+        match size {
+            _ if inner.to == unit && inner.from == unit && (inner.len * size).is_multiple_of(4) => {
+                vectorized!(simd => runs(simd, ends, planes, outer, inner.len * size))
+            }
+            4 if crossed => vectorized!(simd => transpose::<_, f32>(simd, ends, planes, outer, inner)),
+            8 if crossed => vectorized!(simd => transpose::<_, f64>(simd, ends, planes, outer, inner)),
+            2 => singly::<2>(ends, planes, outer, inner),
+            4 => singly::<4>(ends, planes, outer, inner),
+            8 => singly::<8>(ends, planes, outer, inner),
+            _ => singly::<16>(ends, planes, outer, inner),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn singly<const SIZE: usize>(ends: Ends, planes: Move, outer: Move, inner: Move) {
+    let (outer, inner) = if inner.len < 4 { (inner, outer) } else { (outer, inner) };
+    for plane in 0..planes.len {
+        for i in 0..outer.len {
+            for j in 0..inner.len {
+                let Ends { to, from } = ends.along(planes, plane).along(outer, i).along(inner, j);
+                // SAFETY: the caller's.
+                unsafe { to.copy_from_nonoverlapping(from, SIZE) };
+            }
+        }
+    }
+}
+
+/// Both sides are contiguous for `bytes` at a time.
+#[inline(always)]
+unsafe fn runs<S: Simd>(simd: S, ends: Ends, planes: Move, outer: Move, bytes: usize) {
+    let width = S::u8s::LEN;
+    for plane in 0..planes.len {
+        for i in 0..outer.len {
+            let Ends { to, from } = ends.along(planes, plane).along(outer, i);
+            // SAFETY: the caller's. The last vector overlaps its neighbour to stay inside the run.
+            unsafe {
+                if bytes < width {
+                    store_start::<S, S::f32s>(to, load_start(simd, from, bytes), bytes);
+                    continue;
+                }
+                for vector in 0..bytes.div_ceil(width) {
+                    let offset = (vector * width).min(bytes - width);
+                    store::<S, S::f32s>(to.add(offset), load(simd, from.add(offset)));
+                }
+            }
+        }
+    }
+}
+
+/// The vector of the native width whose lanes are as large as this type.
+trait Word {
+    type Vector<S: Simd>: SimdBase<S, ByteVector = S::u8s>;
+}
+
+impl Word for f32 {
+    type Vector<S: Simd> = S::f32s;
+}
+
+impl Word for f64 {
+    type Vector<S: Simd> = S::f64s;
+}
+
+/// The source is contiguous along `outer`, and the destination along `inner`.
+#[inline(always)]
+unsafe fn transpose<S: Simd, W: Word>(simd: S, ends: Ends, planes: Move, outer: Move, inner: Move) {
+    let (n, size) = (W::Vector::<S>::LEN, size_of::<W>());
+    let unzips = |len| outer.len == len && inner.from == (len * size) as isize && inner.len >= n;
+    let zips = |len| inner.len == len && outer.to == (len * size) as isize && outer.len >= n;
+    // SAFETY: the caller's, and each arm has the lengths that its callee needs.
+    unsafe {
+        match outer.len.min(inner.len) {
+            short if short >= n => squares::<S, W::Vector<S>, true>(simd, ends, planes, outer, inner),
+            _ if unzips(2) => packed::<S, W::Vector<S>, 2, false>(simd, ends, planes, inner, outer.to),
+            _ if unzips(4) => packed::<S, W::Vector<S>, 4, false>(simd, ends, planes, inner, outer.to),
+            _ if zips(2) => packed::<S, W::Vector<S>, 2, true>(simd, ends, planes, outer, inner.from),
+            _ if zips(4) => packed::<S, W::Vector<S>, 4, true>(simd, ends, planes, outer, inner.from),
+            3.. => squares::<S, W::Vector<S>, false>(simd, ends, planes, outer, inner),
+            _ if size == 4 => singly::<4>(ends, planes, outer, inner),
+            _ => singly::<8>(ends, planes, outer, inner),
+        }
+    }
+}
+
+/// Transposes square by square, in registers. The last square overlaps its neighbour.
+/// Unless `WHOLE`, a side of the plane may be shorter than a vector.
+#[inline(always)]
+unsafe fn squares<S: Simd, V: SimdBase<S, ByteVector = S::u8s>, const WHOLE: bool>(
+    simd: S,
+    ends: Ends,
+    planes: Move,
+    outer: Move,
+    inner: Move,
+) {
+    let (n, size) = (V::LEN, size_of::<V::Element>());
+    let (read, written) = if WHOLE { (n, n) } else { (outer.len.min(n), inner.len.min(n)) };
+    for plane in 0..planes.len {
+        for j in 0..inner.len.div_ceil(n) {
+            let strip = ends.along(planes, plane).along(inner, (j * n).min(inner.len - written));
+            for i in 0..outer.len.div_ceil(n) {
+                let square = strip.along(outer, (i * n).min(outer.len - read));
+                let mut vectors = [V::splat(simd, Default::default()); 16];
+                for (k, vector) in vectors[..n].iter_mut().enumerate() {
+                    let from = square.along(inner, k.min(written - 1)).from;
+                    // SAFETY: `read` elements follow in this row of the source.
+                    *vector =
+                        unsafe { if WHOLE { load(simd, from) } else { load_start(simd, from, read * size) } };
+                }
+                shuffle::<S, V, 16, true>(&mut vectors, n);
+                for (k, &vector) in vectors[..n].iter().enumerate() {
+                    let to = square.along(outer, k).to;
+                    if WHOLE {
+                        // SAFETY: a whole vector follows in this row of the destination.
+                        unsafe { store(to, vector) };
+                    } else if k < read {
+                        // SAFETY: `written` elements follow in this row of the destination.
+                        unsafe { store_start(to, vector, written * size) };
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One side is a packed sequence of `N`-tuples; the other has a row, `stride` apart, for each member.
+#[inline(always)]
+unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
+    simd: S,
+    ends: Ends,
+    planes: Move,
+    tuples: Move,
+    stride: isize,
+) {
+    let width = size_of::<V::Array>() as isize;
+    let (to, from) = if ZIP { (width, stride) } else { (stride, width) };
+    let members = Move { len: N, to, from };
+    for plane in 0..planes.len {
+        for i in 0..tuples.len.div_ceil(V::LEN) {
+            let ends = ends.along(planes, plane).along(tuples, (i * V::LEN).min(tuples.len - V::LEN));
+            let mut vectors = [V::splat(simd, Default::default()); N];
+            for (k, vector) in vectors.iter_mut().enumerate() {
+                // SAFETY: a vector's worth of tuples follows.
+                *vector = unsafe { load(simd, ends.along(members, k).from) };
+            }
+            shuffle::<S, V, N, ZIP>(&mut vectors, N);
+            for (k, &vector) in vectors.iter().enumerate() {
+                // SAFETY: a vector's worth of tuples follows.
+                unsafe { store(ends.along(members, k).to, vector) };
+            }
+        }
+    }
+}
+
+/// Riffles the first `n` vectors log₂ n times, which turns rows into tuples; or the inverse.
+#[inline(always)]
+fn shuffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N], n: usize) {
+    for _ in 0..n.ilog2() {
+        let old = *vectors;
+        for i in 0..n / 2 {
+            if ZIP {
+                (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + n / 2]);
+            } else {
+                (vectors[i], vectors[i + n / 2]) = old[2 * i].deinterleave(old[2 * i + 1]);
+            }
+        }
+    }
+}

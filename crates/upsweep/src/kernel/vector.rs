@@ -1,0 +1,191 @@
+//! What the kernels need of vectors beyond `fearless_simd`.
+
+use fearless_simd::{f32x16, f64x8, prelude::*};
+use num_traits::Float;
+
+use crate::algebra::Element;
+use crate::layout::LINE;
+
+/// A type that kernels compute in.
+pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
+    /// Lanes in a line. It is the same on every instruction set, and so are the schedules.
+    const LANES: usize = LINE / size_of::<Self>();
+    /// Vectors of `f64` that a line widens to.
+    const HALVES: usize = Self::LANES / 8;
+    const MAX_EXP: i32;
+
+    /// One cache line of lanes.
+    type Line<S: Simd>: SimdFloat<S, Element = Self>;
+
+    fn from_f64(value: f64) -> Self;
+    fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
+    fn narrow<S: Simd>(halves: [f64x8<S>; 2]) -> Self::Line<S>;
+}
+
+impl Real for f32 {
+    const MAX_EXP: i32 = f32::MAX_EXP;
+    type Line<S: Simd> = f32x16<S>;
+
+    #[inline(always)]
+    fn from_f64(value: f64) -> Self {
+        value as f32
+    }
+
+    #[inline(always)]
+    fn widen<S: Simd>(line: f32x16<S>) -> [f64x8<S>; 2] {
+        line.widen().into()
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>([low, high]: [f64x8<S>; 2]) -> f32x16<S> {
+        low.narrow(high)
+    }
+}
+
+impl Real for f64 {
+    const MAX_EXP: i32 = f64::MAX_EXP;
+    type Line<S: Simd> = f64x8<S>;
+
+    #[inline(always)]
+    fn from_f64(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn widen<S: Simd>(line: f64x8<S>) -> [f64x8<S>; 2] {
+        [line; 2]
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>([line, _]: [f64x8<S>; 2]) -> f64x8<S> {
+        line
+    }
+}
+
+#[inline(always)]
+pub fn splat<S: Simd, V: SimdFloat<S, Element: Real>>(simd: S, value: f64) -> V {
+    V::splat(simd, Real::from_f64(value))
+}
+
+/// # Safety
+///
+/// A whole vector must be readable at `from`, at any alignment.
+#[inline(always)]
+pub unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const u8) -> V {
+    // SAFETY: the caller's.
+    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
+}
+
+/// # Safety
+///
+/// A whole vector must be writable at `to`, at any alignment.
+#[inline(always)]
+pub unsafe fn store<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V) {
+    // SAFETY: the caller's.
+    unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
+}
+
+/// Loads the start of a vector of the native width, and zeros the rest.
+///
+/// # Safety
+///
+/// `bytes` must be a multiple of 4, no more than the vector's size, and readable at `from`.
+#[inline(always)]
+pub unsafe fn load_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
+    simd: S,
+    from: *const u8,
+    bytes: usize,
+) -> V {
+    // SAFETY: the token proves the instruction set, and masked-off bytes are not touched.
+    unsafe {
+        match simd.level() {
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx512(_) => {
+                let vector = x86::_mm512_maskz_loadu_ps(x86::mask_16(bytes), from.cast());
+                load(simd, (&raw const vector).cast())
+            }
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx2(_) => {
+                let vector = x86::_mm256_maskload_ps(from.cast(), x86::mask_8(bytes));
+                load(simd, (&raw const vector).cast())
+            }
+            _ => {
+                let mut words = [0_u32; 4];
+                copy_words(words.as_mut_ptr().cast(), from, bytes);
+                load(simd, words.as_ptr().cast())
+            }
+        }
+    }
+}
+
+/// Stores the start of a vector of the native width.
+///
+/// # Safety
+///
+/// `bytes` must be a multiple of 4, no more than the vector's size, and writable at `to`.
+#[inline(always)]
+pub unsafe fn store_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
+    to: *mut u8,
+    vector: V,
+    bytes: usize,
+) {
+    let array = vector.to_array();
+    let from = &raw const array;
+    // SAFETY: the token proves the instruction set, and masked-off bytes are not touched.
+    unsafe {
+        match vector.token().level() {
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx512(_) => {
+                x86::_mm512_mask_storeu_ps(to.cast(), x86::mask_16(bytes), x86::_mm512_loadu_ps(from.cast()));
+            }
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx2(_) => {
+                x86::_mm256_maskstore_ps(to.cast(), x86::mask_8(bytes), x86::_mm256_loadu_ps(from.cast()));
+            }
+            _ => copy_words(to, from.cast(), bytes),
+        }
+    }
+}
+
+/// Copies up to four words, without a call to `memcpy`.
+#[inline(always)]
+unsafe fn copy_words(to: *mut u8, from: *const u8, bytes: usize) {
+    for offset in [0, 4, 8, 12] {
+        if offset < bytes {
+            // SAFETY: the caller's.
+            unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), 4) };
+        }
+    }
+}
+
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(address.cast());
+    }
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    pub use std::arch::x86_64::*;
+
+    #[inline(always)]
+    pub fn mask_16(bytes: usize) -> __mmask16 {
+        ((1_u32 << (bytes / 4)) - 1) as __mmask16
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn mask_8(bytes: usize) -> __m256i {
+        _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))
+    }
+}

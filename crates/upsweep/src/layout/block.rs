@@ -1,0 +1,153 @@
+//! The part of an operand that one kernel call works on.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use half::{bf16, f16};
+
+use super::Axis;
+use crate::algebra::DType;
+
+/// Real numbers indexed by group, step, row, column, part (real, imaginary) and lane.
+#[derive(Clone, Copy, Debug)]
+pub struct Block<'a> {
+    data: *mut u8,
+    dtype: DType,
+    axes: [Axis; 6],
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: the elements are plain numbers, and schedules give their threads disjoint parts.
+unsafe impl Sync for Block<'_> {}
+
+impl Block<'_> {
+    pub const GROUP: usize = 0;
+    pub const STEP: usize = 1;
+    pub const ROW: usize = 2;
+    pub const COL: usize = 3;
+    pub const PART: usize = 4;
+    pub const LANE: usize = 5;
+
+    /// # Safety
+    ///
+    /// Every index must lead to a `dtype` that stays valid while the block lives.
+    #[inline(always)]
+    pub unsafe fn from_raw(data: *mut u8, dtype: DType, axes: [Axis; 6]) -> Self {
+        Self { data, dtype, axes, borrow: PhantomData }
+    }
+
+    /// A block of the same shape and type, only to be read, that is zero everywhere.
+    pub fn zeros(&self) -> Block<'static> {
+        static ZERO: u64 = 0;
+        let axes = self.axes.map(|axis| Axis::new(axis.len, 0));
+        // SAFETY: every index leads to `ZERO`, which is as large as any real type.
+        unsafe { Block::from_raw((&raw const ZERO).cast_mut().cast(), self.dtype, axes) }
+    }
+
+    #[inline(always)]
+    pub fn data(&self) -> *mut u8 {
+        self.data
+    }
+
+    #[inline(always)]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline(always)]
+    pub fn axes(&self) -> &[Axis; 6] {
+        &self.axes
+    }
+
+    #[inline(always)]
+    pub fn len(&self, axis: usize) -> usize {
+        self.axes[axis].len
+    }
+
+    #[inline(always)]
+    pub fn narrow(mut self, axis: usize, range: Range<usize>) -> Self {
+        self.data = self.data.wrapping_offset(self.axes[axis].narrow(range));
+        self
+    }
+
+    #[inline(always)]
+    pub fn at(self, axis: usize, index: usize) -> Self {
+        self.narrow(axis, index..index + 1)
+    }
+
+    #[inline(always)]
+    pub fn steps(self, range: Range<usize>) -> Self {
+        self.narrow(Self::STEP, range)
+    }
+
+    #[inline(always)]
+    pub fn step(self, index: usize) -> Self {
+        self.at(Self::STEP, index)
+    }
+
+    #[inline(always)]
+    pub fn rows(self, range: Range<usize>) -> Self {
+        self.narrow(Self::ROW, range)
+    }
+
+    /// With time running the other way.
+    pub fn reversed(mut self) -> Self {
+        self.data = self.data.wrapping_offset(self.axes[Self::STEP].flip());
+        self
+    }
+
+    pub fn transposed(mut self) -> Self {
+        self.axes.swap(Self::ROW, Self::COL);
+        self
+    }
+
+    #[inline(always)]
+    pub fn address(&self, index: [usize; 6]) -> *mut u8 {
+        self.data.wrapping_offset((0..6).map(|axis| self.axes[axis].offset(index[axis])).sum())
+    }
+
+    /// One entry of a block of floats.
+    #[inline(always)]
+    pub fn get(&self, index: [usize; 6]) -> f64 {
+        let address = self.address(index);
+        // SAFETY: the index is checked, and the address holds a `dtype`.
+        unsafe {
+            match self.dtype {
+                DType::Float16 => address.cast::<f16>().read_unaligned().to_f64(),
+                DType::BFloat16 => address.cast::<bf16>().read_unaligned().to_f64(),
+                DType::Float32 => address.cast::<f32>().read_unaligned().into(),
+                _ => address.cast::<f64>().read_unaligned(),
+            }
+        }
+    }
+
+    /// Rounds `value` into one entry of a block of floats.
+    #[inline(always)]
+    pub fn set(&self, index: [usize; 6], value: f64) {
+        let address = self.address(index);
+        // SAFETY: the index is checked, and the address holds a `dtype`.
+        unsafe {
+            match self.dtype {
+                DType::Float16 => address.cast::<f16>().write_unaligned(f16::from_f64(value)),
+                DType::BFloat16 => address.cast::<bf16>().write_unaligned(bf16::from_f64(value)),
+                DType::Float32 => address.cast::<f32>().write_unaligned(value as f32),
+                _ => address.cast::<f64>().write_unaligned(value),
+            }
+        }
+    }
+
+    /// One entry of a block of integers.
+    #[inline(always)]
+    pub fn get_integer(&self, index: [usize; 6]) -> i64 {
+        assert!(self.dtype == DType::Int64);
+        // SAFETY: the index and the type are checked.
+        unsafe { self.address(index).cast::<i64>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    pub fn set_integer(&self, index: [usize; 6], value: i64) {
+        assert!(self.dtype == DType::Int64);
+        // SAFETY: the index and the type are checked.
+        unsafe { self.address(index).cast::<i64>().write_unaligned(value) }
+    }
+}

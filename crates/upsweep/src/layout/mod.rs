@@ -1,0 +1,25 @@
+//! From shapes, strides and options to lanes. All checking of arguments happens here.
+//!
+//! | view | axes | made by |
+//! |---|---|---|
+//! | [`Array`] | as the caller has them | the caller |
+//! | [`Operand`] | time, batch…, and a matrix | [`Checked`], which spends the options on it |
+//! | [`Block`] | groups, steps, a matrix, lanes | a schedule, which picks a [`Region`] |
+//!
+//! All three are raw strided views, since an output may be its own input and threads write
+//! interleaved parts of one array. Every index is checked against the view's extent, and each
+//! view lies inside the one that it came from. Schedules keep their threads' regions disjoint.
+
+mod array;
+mod block;
+mod buffer;
+mod check;
+mod operand;
+mod sweep;
+
+pub use array::{Array, Axis, Shape};
+pub use block::Block;
+pub use buffer::{Buffer, LINE, Scratch};
+pub use check::{Checked, Operation, Options, Side};
+pub use operand::{Operand, Region, TIME, Walk};
+pub use sweep::{Backward, Forward, Leg, Sweep};

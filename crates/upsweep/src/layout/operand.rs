@@ -1,0 +1,178 @@
+//! An array with its options spent: a batch of lanes, each a sequence of matrices.
+
+use std::cmp::Reverse;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Axis, Block};
+use crate::algebra::DType;
+
+/// The position of time in [`Operand::axes`] and [`Region::origin`]. Batch axes follow it.
+pub const TIME: usize = 0;
+
+/// Lanes of matrices in scan order, to be multiplied on the right. A number is a 1×1 matrix.
+///
+/// An operand that holds one state for each lane, such as `initial`, has one step.
+#[derive(Clone, Debug)]
+pub struct Operand<'a> {
+    pub(super) data: *mut u8,
+    pub(super) dtype: DType,
+    pub(super) axes: SmallVec<[Axis; 3]>,
+    pub(super) rows: Axis,
+    pub(super) cols: Axis,
+    pub(super) borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: the elements are plain numbers, and schedules give their threads disjoint regions.
+unsafe impl Sync for Operand<'_> {}
+
+/// `len` positions along one of an operand's axes, `by` apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Walk {
+    pub axis: usize,
+    pub by: usize,
+    pub len: usize,
+}
+
+impl Walk {
+    pub const STAY: Self = Self { axis: TIME, by: 0, len: 1 };
+}
+
+/// The same part of each operand of a call: some steps of some groups of lanes.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub origin: SmallVec<[usize; 4]>,
+    pub groups: Walk,
+    pub lanes: Walk,
+    pub steps: usize,
+}
+
+impl Region {
+    /// The same lanes at other steps.
+    pub fn during(&self, steps: Range<usize>) -> Self {
+        let mut origin = SmallVec::from_slice(&self.origin);
+        origin[TIME] = steps.start;
+        Self { origin, steps: steps.len(), ..*self }
+    }
+
+    /// One of its lanes.
+    pub fn lane(&self, group: usize, lane: usize) -> Self {
+        let mut origin = SmallVec::from_slice(&self.origin);
+        origin[self.groups.axis] += group * self.groups.by;
+        origin[self.lanes.axis] += lane * self.lanes.by;
+        Self { origin, groups: Walk::STAY, lanes: Walk::STAY, steps: self.steps }
+    }
+}
+
+impl<'a> Operand<'a> {
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Time, then the batch axes from outermost to innermost.
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    pub fn steps(&self) -> usize {
+        self.axes[TIME].len
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.axes[TIME + 1..].iter().fold(1, |lanes, axis| lanes.saturating_mul(axis.len))
+    }
+
+    /// Rows and columns of each matrix.
+    pub fn matrix(&self) -> (usize, usize) {
+        (self.rows.len, self.cols.len)
+    }
+
+    /// Real numbers in each matrix.
+    pub fn entries(&self) -> usize {
+        self.rows.len * self.cols.len * self.dtype.parts()
+    }
+
+    /// Whether it starts where `other` does. After overlaps are resolved, that means in place.
+    pub fn aliases(&self, other: &Self) -> bool {
+        self.data == other.data
+    }
+
+    /// Only `range` of one of [`Self::axes`].
+    pub fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
+        let mut view = self.clone();
+        view.data = view.data.wrapping_offset(view.axes[axis].narrow(range));
+        view
+    }
+
+    pub fn during(&self, steps: Range<usize>) -> Self {
+        self.narrow(TIME, steps)
+    }
+
+    /// Only the first `rows` rows of each matrix.
+    pub fn top(mut self, rows: usize) -> Self {
+        self.rows.narrow(0..rows);
+        self
+    }
+
+    /// With time running the other way.
+    pub fn reversed(mut self) -> Self {
+        self.data = self.data.wrapping_offset(self.axes[TIME].flip());
+        self
+    }
+
+    /// The first step of the `index`th lane, counted as if the `whole` axes had length 1.
+    pub fn locate(&self, mut index: usize, whole: &[usize]) -> Region {
+        let mut origin: SmallVec<_> = smallvec![0; self.axes.len()];
+        for axis in (TIME + 1..self.axes.len()).rev().filter(|axis| !whole.contains(axis)) {
+            origin[axis] = index % self.axes[axis].len;
+            index /= self.axes[axis].len;
+        }
+        Region { origin, groups: Walk::STAY, lanes: Walk::STAY, steps: 1 }
+    }
+
+    /// Every step of one lane.
+    pub fn lane(&self, at: &Region) -> Block<'a> {
+        self.block(&at.during(0..self.steps()))
+    }
+
+    pub fn block(&self, at: &Region) -> Block<'a> {
+        let steps = Walk { axis: TIME, by: 1, len: at.steps };
+        let walks = [at.groups, steps, at.lanes];
+        let mut data = self.data;
+        for (index, (axis, &origin)) in self.axes.iter().zip(&at.origin).enumerate() {
+            let along = walks.iter().filter(|walk| walk.axis == index);
+            let reach: usize = along.map(|walk| walk.by * walk.len.saturating_sub(1)).sum();
+            assert!(origin + reach < axis.len || at.steps == 0);
+            data = data.wrapping_offset(origin as isize * axis.stride);
+        }
+        let [groups, steps, lanes] =
+            walks.map(|walk| Axis::new(walk.len, self.axes[walk.axis].stride.wrapping_mul(walk.by as isize)));
+        let real = self.dtype.real();
+        let parts = Axis::new(self.dtype.parts(), real.size() as isize);
+        // SAFETY: the region was just checked to lie inside this operand.
+        unsafe { Block::from_raw(data, real, [groups, steps, self.rows, self.cols, parts, lanes]) }
+    }
+
+    /// Leaves all `operands` with the same, fewest batch axes, in the first one's memory order.
+    pub(super) fn merge_batch_axes(operands: &mut [&mut Self]) {
+        let first = &operands[0].axes;
+        let mut order: SmallVec<[usize; 4]> =
+            (TIME + 1..first.len()).filter(|&axis| first[axis].len != 1).collect();
+        order.sort_by_key(|&axis| Reverse(first[axis].stride.unsigned_abs()));
+        let joins = |pair: &[usize]| operands.iter().all(|o| o.axes[pair[0]].continues(o.axes[pair[1]]));
+        let joined: SmallVec<[bool; 4]> = order.windows(2).map(joins).collect();
+        for operand in operands {
+            let mut axes: SmallVec<_> = smallvec![operand.axes[TIME]];
+            for (position, &axis) in order.iter().enumerate() {
+                let mut axis = operand.axes[axis];
+                if position > 0 && joined[position - 1] {
+                    axis.len *= axes.pop().map_or(1, |outer: Axis| outer.len);
+                }
+                axes.push(axis);
+            }
+            operand.axes = axes;
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! An operation is a value, set up once and applied to arrays.
+
+use std::marker::PhantomData;
+
+use ndarray::{ArrayD, ArrayView, ArrayViewD, ArrayViewMut, AsArray, Dimension};
+
+use super::arrays::{Fresh, read, sum_to_shape, write};
+use super::kind;
+use crate::algebra::Element;
+use crate::error::Result;
+use crate::layout::{Array, Options, Side};
+use crate::ops::Call;
+
+/// Every prefix product of numbers: `y[i] = y[i-1] * x[i]`.
+///
+/// A real result or gradient that fits its type is right to rounding, however far the products on
+/// the way to it overflow or underflow. Integers are exact, or [`Error::Overflow`](crate::Error::Overflow).
+///
+/// ```
+/// use upsweep::{cumprod, ndarray::array};
+///
+/// assert_eq!(cumprod().apply(&[2.0, 3.0, 4.0])?, array![2.0, 6.0, 24.0]);
+///
+/// let x = array![[2, 3], [4, 5]];
+/// assert_eq!(cumprod().axis(1).reverse(true).apply(&x)?, array![[6, 3], [20, 5]]);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn cumprod<'a, T: Element>() -> Scan<'a, kind::Cumprod, T> {
+    Scan::new()
+}
+
+/// Every prefix product of the matrices in the last two axes: `Y[i] = Y[i-1] @ A[i]`.
+///
+/// ```
+/// use upsweep::{cummatmul, ndarray::array};
+///
+/// let a = array![[[1, 1], [0, 1]], [[2, 0], [0, 3]]];
+/// assert_eq!(cummatmul().apply(&a)?, array![[[1, 1], [0, 1]], [[2, 3], [0, 3]]]);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn cummatmul<'a, T: Element>() -> Scan<'a, kind::Cummatmul, T> {
+    Scan::new()
+}
+
+/// The whole product of the matrices in the last two axes, with no prefix kept.
+/// An empty chain gives `initial`, or the identity.
+///
+/// ```
+/// use upsweep::{chain_matmul, ndarray::array};
+///
+/// let step = array![[1, 1], [1, 0]];
+/// let fibonacci = chain_matmul().apply(step.broadcast((10, 2, 2)).unwrap())?;
+/// assert_eq!(fibonacci, array![[89, 55], [55, 34]]);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn chain_matmul<'a, T: Element>() -> Scan<'a, kind::ChainMatmul, T> {
+    Scan::new()
+}
+
+/// An operation `K` on elements `T`, with its options.
+///
+/// Inputs are anything that `ndarray` can view: a slice, a `&Vec`, an `&Array` or a view, with any
+/// strides. Axes other than the scanned one, and a matrix's own two, are batch axes.
+#[derive(Clone, Debug)]
+#[must_use = "a scan does nothing until it is applied"]
+pub struct Scan<'a, K, T> {
+    options: Options,
+    initial: Option<ArrayViewD<'a, T>>,
+    kind: PhantomData<K>,
+}
+
+/// The result of a [`Scan`] of kind `K` on an input of dimension `D`.
+pub type Output<K, T, D> = ndarray::Array<T, <K as kind::Kind>::Output<D>>;
+
+/// The gradients of a [`Scan`]'s inputs, each in that input's shape.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gradients<T, D: Dimension> {
+    /// The gradient of the factors.
+    pub input: ndarray::Array<T, D>,
+    /// The gradient of [`Scan::initial`], if that was set.
+    pub initial: Option<ArrayD<T>>,
+}
+
+impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
+    fn new() -> Self {
+        Self { options: Options::default(), initial: None, kind: PhantomData }
+    }
+
+    /// The axis to scan; a negative one counts from the end. Numbers need one unless they are
+    /// 1-D. For matrices it is -3 unless set.
+    pub fn axis(mut self, axis: isize) -> Self {
+        self.options.axis = Some(axis);
+        self
+    }
+
+    /// Whether to scan from the far end. The result stays in index order.
+    pub fn reverse(mut self, reverse: bool) -> Self {
+        self.options.reverse = reverse;
+        self
+    }
+
+    /// The state before the first element. It broadcasts to the result without its scan axis.
+    /// For matrices it may be `(M, D)`, or `(D, M)` on the left side, which costs O(MD²) a step.
+    ///
+    /// ```
+    /// use upsweep::{chain_matmul, ndarray::array};
+    ///
+    /// let (start, steps) = (array![[1.0, 0.0]], array![[[0.5, 0.5], [0.0, 1.0]], [[0.5, 0.5], [0.0, 1.0]]]);
+    /// assert_eq!(chain_matmul().initial(&start).apply(&steps)?, array![[0.25, 0.75]]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn initial<D: Dimension>(mut self, initial: impl AsArray<'a, T, D>) -> Self {
+        self.initial = Some(initial.into().into_dyn());
+        self
+    }
+
+    /// The result, in a new array in standard layout.
+    pub fn apply<'x, D: Dimension>(&self, input: impl AsArray<'x, T, D>) -> Result<Output<K, T, D>> {
+        let input = input.into();
+        let call = self.call(read(&input))?;
+        let mut out = Fresh::new(&call.output_shape())?;
+        call.forward(&out.raw())?;
+        // SAFETY: a forward pass that succeeds has written every element.
+        Ok(unsafe { out.written() })
+    }
+
+    /// Writes the result into `out`.
+    pub fn apply_into<'x, 'o, D: Dimension>(
+        &self,
+        input: impl AsArray<'x, T, D>,
+        out: impl Into<ArrayViewMut<'o, T, K::Output<D>>>,
+    ) -> Result<()> {
+        self.call(read(&input.into()))?.forward(&write(&mut out.into()))
+    }
+
+    /// The result, on a [`Tape`] that keeps what the backward pass needs from being overwritten.
+    pub fn record<D: Dimension>(self, input: impl AsArray<'a, T, D>) -> Result<Tape<'a, K, T, D>> {
+        let input = input.into();
+        Ok(Tape { output: self.apply(&input)?, scan: self, input })
+    }
+
+    /// The gradients for the upstream gradient `grad`, from the input alone. It costs a forward
+    /// pass more than [`Tape::backward`]. Complex gradients follow PyTorch's convention.
+    ///
+    /// ```
+    /// let gradients = upsweep::cumprod().backward(&[1.0; 4], &[2.0, 0.0, 3.0, 4.0])?;
+    /// assert_eq!(gradients.input.to_vec(), [1.0, 32.0, 0.0, 0.0]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn backward<'g, 'x, D: Dimension>(
+        &self,
+        grad: impl AsArray<'g, T, K::Output<D>>,
+        input: impl AsArray<'x, T, D>,
+    ) -> Result<Gradients<T, D>> {
+        self.gradients(&read(&grad.into()), &input.into(), None)
+    }
+
+    fn gradients<D: Dimension>(
+        &self,
+        grad: &Array,
+        input: &ArrayView<T, D>,
+        output: Option<&Array>,
+    ) -> Result<Gradients<T, D>> {
+        let call = self.call(read(input))?;
+        let mut input_grad = Fresh::new(input.shape())?;
+        let mut states = self.initial.as_ref().map(|_| Fresh::new(call.state_shape())).transpose()?;
+        call.backward(grad, output, &input_grad.raw(), states.as_mut().map(Fresh::raw).as_ref())?;
+        // SAFETY: a backward pass that succeeds has written every element of both gradients.
+        let (input, states) = unsafe { (input_grad.written(), states.map(|states| states.written())) };
+        let initial =
+            states.zip(self.initial.as_ref()).map(|(states, initial)| sum_to_shape(states, initial.shape()));
+        Ok(Gradients { input, initial })
+    }
+
+    fn call<'c>(&'c self, input: Array<'c>) -> Result<Call<'c>> {
+        Call::new(K::OPERATION, self.options, input, self.initial.as_ref().map(read))
+    }
+}
+
+impl<K: kind::Prefixes, T: Element> Scan<'_, K, T> {
+    /// Whether each position holds the state before its element, the first being `initial` or
+    /// the identity.
+    pub fn exclusive(mut self, exclusive: bool) -> Self {
+        self.options.exclusive = exclusive;
+        self
+    }
+
+    /// Replaces the input by the result, in workspace that does not grow with its length.
+    ///
+    /// ```
+    /// let mut x = vec![2.0, 3.0, 4.0];
+    /// upsweep::cumprod().exclusive(true).apply_in_place(&mut x)?;
+    /// assert_eq!(x, [1.0, 2.0, 6.0]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn apply_in_place<'x, D: Dimension>(&self, data: impl Into<ArrayViewMut<'x, T, D>>) -> Result<()> {
+        let mut data = data.into();
+        let data = write(&mut data);
+        self.call(data.clone())?.forward(&data)
+    }
+}
+
+impl<K: kind::Matrices, T: Element> Scan<'_, K, T> {
+    /// The side on which each matrix multiplies. Suffix products in index order are
+    /// `.reverse(true).side(Side::Left)`.
+    pub fn side(mut self, side: Side) -> Self {
+        self.options.side = side;
+        self
+    }
+}
+
+/// A forward pass that can be differentiated. It borrows the inputs and owns the result.
+///
+/// ```
+/// let mut x = vec![2.0, 0.0, 3.0, 4.0];
+/// let tape = upsweep::cumprod().record(&x)?;
+/// assert_eq!(tape.output().to_vec(), [2.0, 0.0, 0.0, 0.0]);
+/// assert_eq!(tape.backward(&[1.0; 4])?.input.to_vec(), [1.0, 32.0, 0.0, 0.0]);
+/// upsweep::cumprod().apply_in_place(&mut x)?; // the tape is done with
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+///
+/// So overwriting an input that the backward pass needs does not compile,
+///
+/// ```compile_fail,E0502
+/// let mut x = vec![2.0, 0.0, 3.0, 4.0];
+/// let tape = upsweep::cumprod().record(&x)?;
+/// upsweep::cumprod().apply_in_place(&mut x)?;
+/// tape.backward(&[1.0; 4])?;
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+///
+/// and neither does overwriting the result.
+///
+/// ```compile_fail,E0596
+/// let mut tape = upsweep::cumprod().record(&[2.0, 0.0, 3.0, 4.0])?;
+/// tape.output().fill(0.0);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Tape<'a, K: kind::Kind, T, D: Dimension> {
+    scan: Scan<'a, K, T>,
+    input: ArrayView<'a, T, D>,
+    output: Output<K, T, D>,
+}
+
+impl<K: kind::Kind, T: Element, D: Dimension> Tape<'_, K, T, D> {
+    /// The result.
+    pub fn output(&self) -> &Output<K, T, D> {
+        &self.output
+    }
+
+    /// The result, once no gradient is wanted any more.
+    pub fn into_output(self) -> Output<K, T, D> {
+        self.output
+    }
+
+    /// The gradients for the upstream gradient `grad`, which has the result's shape.
+    pub fn backward<'g>(&self, grad: impl AsArray<'g, T, K::Output<D>>) -> Result<Gradients<T, D>> {
+        self.scan.gradients(&read(&grad.into()), &self.input, Some(&read(&self.output.view())))
+    }
+}
