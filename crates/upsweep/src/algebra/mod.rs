@@ -4,4 +4,4 @@ mod element;
 mod scaled;
 
 pub use element::{DType, Element};
-pub use scaled::Scaled;
+pub use scaled::{Scaled, power_of_two};

@@ -42,8 +42,9 @@ impl Scaled {
     }
 }
 
+/// For exponents from -1022 to 1023. At -1023 it gives zero.
 #[inline(always)]
-fn power_of_two(exponent: i64) -> f64 {
+pub const fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 

@@ -4,7 +4,6 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::transpose::{Ends, Move, move_planes};
-use super::vector::prefetch;
 use crate::algebra::DType;
 use crate::layout::{Block, LINE, Operand, Walk};
 
@@ -167,11 +166,6 @@ impl Lookahead {
         }
     }
 
-    /// Lines that have not been asked for yet.
-    pub fn lines(&self) -> usize {
-        self.0.iter().map(|(_, lines)| lines).sum()
-    }
-
     /// Hands over a span of up to `most` lines, which are then the caller's to ask for.
     #[inline(always)]
     pub fn take(&mut self, most: usize) -> (*const u8, usize) {
@@ -182,13 +176,5 @@ impl Lookahead {
             self.0.pop();
         }
         span
-    }
-
-    #[inline(always)]
-    pub fn fetch(&mut self, most: usize) {
-        let (start, lines) = self.take(most);
-        for line in 0..lines {
-            prefetch(start.wrapping_add(line * LINE));
-        }
     }
 }

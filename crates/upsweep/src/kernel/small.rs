@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::simd::vectorized;
 use super::vector::{Real, splat};
-use super::{Tile, Tiles};
+use super::{Across, Tile, Tiles};
 use crate::layout::Block;
 
 /// The largest `D` that has a kernel here, for numbers of so many parts.
@@ -28,38 +28,32 @@ macro_rules! sized {
 }
 
 /// `Y[i] = Y[i-1] @ A[i]`. If `fresh`, the state is the identity and the first product is a copy.
-pub fn forward<T: Real>(
-    state: &Tile<T>,
-    factors: &Tile<T>,
-    out: Option<&Tile<T>>,
-    exclusive: bool,
-    fresh: bool,
-) {
-    sized!(factors, forward(*state, *factors, out.copied(), exclusive, fresh));
+pub fn forward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>, exclusive: bool, fresh: bool) {
+    sized!(tiles.factors, forward(*state, tiles.factors, tiles.out, exclusive, fresh));
 }
 
 /// `gradA[i] = Y[i-1]ᴴ @ S[i]` and `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`.
 ///
 /// A row of `S` that is zero adds nothing, even against infinity or NaN.
-pub fn backward<T: Real>(state: &Tile<T>, tiles: &Tiles<T>) {
+pub fn backward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>) {
     sized!(tiles.factors, backward(*state, *tiles));
 }
 
 /// A summary starts from the identity times 2 to this power. Then whatever underflows in it
 /// would have underflowed in a state up to that size, too.
-fn headroom<T: Real>() -> T {
+pub fn headroom<T: Real>() -> T {
     T::from_f64(2.0).powi(T::MAX_EXP / 4)
-}
-
-/// Sets each lane of `summary` to the summary of no steps.
-pub fn empty_summary<T: Real>(summary: &Tile<T>) {
-    summary.fill_diagonal(headroom());
 }
 
 /// Takes the first lane of `carry` through `X ↦ X @ scales[lane] + addends[lane]` for each lane
 /// in turn. Leaves the state before each in `starts`, and the last in the first lane of `addends`.
 /// Returns whether every state was finite and within the headroom.
-pub fn relay<T: Real>(carry: &Tile<T>, scales: &Tile<T>, addends: &Tile<T>, starts: &Tile<T>) -> bool {
+pub fn relay<T: Real>(
+    carry: &Tile<Across<T>>,
+    scales: &Tile<Across<T>>,
+    addends: &Tile<Across<T>>,
+    starts: &Tile<Across<T>>,
+) -> bool {
     sized!(scales, relay(*carry, *scales, *addends, *starts))
 }
 
@@ -74,7 +68,14 @@ type Mask<S, T> = <<T as Real>::Line<S> as SimdBase<S>>::Mask;
 #[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
 impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     #[inline(always)]
-    fn forward(self, state: Tile<T>, factors: Tile<T>, out: Option<Tile<T>>, exclusive: bool, fresh: bool) {
+    fn forward(
+        self,
+        state: Tile<Across<T>>,
+        factors: Tile<Across<T>>,
+        out: Option<Tile<Across<T>>>,
+        exclusive: bool,
+        fresh: bool,
+    ) {
         let (state, factors) = (Self::sized(state), Self::sized(factors).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
@@ -97,24 +98,12 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     }
 
     #[inline(always)]
-    fn backward(self, state: Tile<T>, tiles: Tiles<T>) {
+    fn backward(self, state: Tile<Across<T>>, tiles: Tiles<Across<T>>) {
         let (state, factors) = (Self::sized(state), Self::sized(tiles.factors).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
-                match (tiles.out, tiles.prefixes) {
-                    (Some(out), Some(prefixes)) => self.gradient(state, prefixes, out, group, step),
-                    (Some(out), None) => {
-                        for row in 0..D {
-                            Self::store_row(
-                                Self::sized(out),
-                                group,
-                                step,
-                                row,
-                                self.load_row(state, group, 0, row),
-                            );
-                        }
-                    }
-                    _ => {}
+                if let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) {
+                    self.gradient(state, prefixes, out, group, step);
                 }
                 for row in 0..state.len(Block::ROW) {
                     let adjoint = self.load_row(state, group, 0, row);
@@ -137,7 +126,13 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     }
 
     #[inline(always)]
-    fn relay(self, carry: Tile<T>, scales: Tile<T>, addends: Tile<T>, starts: Tile<T>) -> bool {
+    fn relay(
+        self,
+        carry: Tile<Across<T>>,
+        scales: Tile<Across<T>>,
+        addends: Tile<Across<T>>,
+        starts: Tile<Across<T>>,
+    ) -> bool {
         let [carry, addends, starts] = [Self::sized(carry), Self::sized(addends), Self::sized(starts)];
         let scales = Self::sized(scales).narrow(Block::ROW, 0..D);
         let (limit, shrink) = (headroom::<T>(), headroom::<T>().recip());
@@ -181,7 +176,7 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     fn times(
         self,
         row: [Number<S, T, P>; D],
-        factors: Tile<T>,
+        factors: Tile<Across<T>>,
         group: usize,
         step: usize,
     ) -> [Number<S, T, P>; D] {
@@ -197,7 +192,14 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
 
     /// One step's `Yᴴ @ S`, a row at a time.
     #[inline(always)]
-    fn gradient(self, state: Tile<T>, prefixes: Tile<T>, out: Tile<T>, group: usize, step: usize) {
+    fn gradient(
+        self,
+        state: Tile<Across<T>>,
+        prefixes: Tile<Across<T>>,
+        out: Tile<Across<T>>,
+        group: usize,
+        step: usize,
+    ) {
         let mut sum = [[self.zero(); D]; D];
         for row in 0..state.len(Block::ROW) {
             let adjoint = self.load_row(state, group, 0, row);
@@ -217,12 +219,12 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
 
     /// The same tile, with lengths that the compiler knows.
     #[inline(always)]
-    fn sized(tile: Tile<T>) -> Tile<T> {
+    fn sized(tile: Tile<Across<T>>) -> Tile<Across<T>> {
         tile.narrow(Block::COL, 0..D).narrow(Block::PART, 0..P)
     }
 
     #[inline(always)]
-    fn load_row(self, tile: Tile<T>, group: usize, step: usize, row: usize) -> [Number<S, T, P>; D] {
+    fn load_row(self, tile: Tile<Across<T>>, group: usize, step: usize, row: usize) -> [Number<S, T, P>; D] {
         let mut numbers = [self.zero(); D];
         for col in 0..D {
             for part in 0..P {
@@ -233,7 +235,13 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     }
 
     #[inline(always)]
-    fn store_row(tile: Tile<T>, group: usize, step: usize, row: usize, numbers: [Number<S, T, P>; D]) {
+    fn store_row(
+        tile: Tile<Across<T>>,
+        group: usize,
+        step: usize,
+        row: usize,
+        numbers: [Number<S, T, P>; D],
+    ) {
         for col in 0..D {
             for part in 0..P {
                 tile.store([group, step, row, col, part], numbers[col][part]);

@@ -1,78 +1,162 @@
-//! A block whose lanes lie side by side, a cache line of them for each entry.
+//! Tiles: blocks in a layout that a kernel can read as vectors.
 //!
-//! On tiles, a scan is its plain loop with a vector in place of each number.
+//! | layout | a vector holds | suits |
+//! |---|---|---|
+//! | [`Across`] | one entry of many lanes | anything, through a copy; numbers side by side, as they are |
+//! | [`Along`] | consecutive steps of one lane | numbers that are contiguous in time |
+//! | [`Packed`] | the entries of one matrix | small contiguous matrices |
+//!
+//! A block that already has the layout is used where it lies. Any other goes through a buffer.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use super::copy;
-use super::vector::{Real, load, store};
+use super::vector::{Real, load, load_padded, store, store_first};
 use crate::layout::{Axis, Block, Buffer, LINE};
 
-/// A block of `T::LANES` adjacent lanes of `T`.
+/// A way to lay out a block.
+pub trait Layout: Copy + Sync {
+    type Real: Real;
+    /// Lanes in each group.
+    const WIDTH: usize;
+
+    /// Whether a block of `Real`s with these axes has the layout.
+    fn fits(axes: &[Axis; 6]) -> bool;
+
+    /// Gives `axes` the layout. Returns the bytes that it takes, and where index zero is in them.
+    fn arrange(axes: &mut [Axis; 6]) -> (usize, isize);
+}
+
+/// A cache line of lanes for each entry. A scan is then its plain loop, on vectors.
 #[derive(Clone, Copy)]
-pub struct Tile<'a, T> {
+pub struct Across<T>(PhantomData<T>);
+
+/// Each lane's numbers contiguous, at rising addresses or, if `REVERSE`, falling ones.
+#[derive(Clone, Copy)]
+pub struct Along<T, const REVERSE: bool>(PhantomData<T>);
+
+/// Each matrix contiguous, row by row.
+#[derive(Clone, Copy)]
+pub struct Packed<T>(PhantomData<T>);
+
+impl<T: Real> Layout for Across<T> {
+    type Real = T;
+    const WIDTH: usize = T::LANES;
+
+    fn fits(axes: &[Axis; 6]) -> bool {
+        axes[Block::ROW..=Block::PART].iter().all(|axis| axis.len == 1)
+            && axes[Block::LANE] == Axis::new(T::LANES, size_of::<T>() as isize)
+    }
+
+    /// Keeps the block's own memory order, so that a copy sees long runs.
+    fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
+        let mut order = [Block::COL, Block::ROW, Block::STEP, Block::GROUP];
+        order.sort_unstable_by_key(|&axis| axes[axis].stride.unsigned_abs());
+        axes[Block::LANE] = Axis::new(T::LANES, size_of::<T>() as isize);
+        axes[Block::PART].stride = LINE as isize;
+        let (mut bytes, mut start) = (LINE * axes[Block::PART].len, 0);
+        for axis in order {
+            let axis = &mut axes[axis];
+            if axis.stride != 0 {
+                let falls = std::mem::replace(&mut axis.stride, bytes as isize) < 0;
+                bytes *= axis.len;
+                start += if falls { axis.flip() } else { 0 };
+            }
+        }
+        (bytes, start)
+    }
+}
+
+impl<T: Real, const REVERSE: bool> Layout for Along<T, REVERSE> {
+    type Real = T;
+    const WIDTH: usize = 1;
+
+    fn fits(axes: &[Axis; 6]) -> bool {
+        let Axis { len, stride } = axes[Block::STEP];
+        len == 1 || stride == if REVERSE { -1 } else { 1 } * size_of::<T>() as isize
+    }
+
+    fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
+        let bytes = pack(axes, size_of::<T>(), &[Block::STEP, Block::GROUP]);
+        (bytes, if REVERSE { axes[Block::STEP].flip() } else { 0 })
+    }
+}
+
+impl<T: Real> Layout for Packed<T> {
+    type Real = T;
+    const WIDTH: usize = 1;
+
+    fn fits(axes: &[Axis; 6]) -> bool {
+        let [_, _, rows, cols, parts, _] = *axes;
+        rows.continues(cols) && cols.continues(parts)
+    }
+
+    fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
+        let matrix = pack(axes, size_of::<T>(), &[Block::PART, Block::COL, Block::ROW]);
+        (pack(axes, matrix, &[Block::STEP, Block::GROUP]), 0)
+    }
+}
+
+/// Makes the axes in `order` contiguous, from items of `bytes` outwards. Returns the total.
+fn pack(axes: &mut [Axis; 6], bytes: usize, order: &[usize]) -> usize {
+    order.iter().fold(bytes, |bytes, &axis| {
+        axes[axis].stride = bytes as isize;
+        bytes * axes[axis].len
+    })
+}
+
+/// A block that has the layout `L`.
+#[derive(Clone, Copy)]
+pub struct Tile<'a, L> {
     block: Block<'a>,
-    real: PhantomData<T>,
+    layout: PhantomData<L>,
 }
 
 /// The tiles of some steps of a [`Leg`](crate::layout::Leg).
 #[derive(Clone, Copy)]
-pub struct Tiles<'a, T> {
-    pub factors: Tile<'a, T>,
-    pub prefixes: Option<Tile<'a, T>>,
-    pub upstream: Option<Tile<'a, T>>,
-    pub out: Option<Tile<'a, T>>,
+pub struct Tiles<'a, L> {
+    pub factors: Tile<'a, L>,
+    pub prefixes: Option<Tile<'a, L>>,
+    pub upstream: Option<Tile<'a, L>>,
+    pub out: Option<Tile<'a, L>>,
 }
 
-impl<'a, T: Real> Tile<'a, T> {
-    /// Room for `like`, in the same memory order, so that copies between them see long runs.
-    /// Numbers that already lie as a tile stay where they are.
+impl<'a, L: Layout> Tile<'a, L> {
+    /// `like` itself if it has the layout, or else room for it in `buffer`.
+    #[inline]
     pub fn room_for(like: &Block<'a>, buffer: &'a mut Buffer) -> Self {
-        let lanes = Axis::new(T::LANES, size_of::<T>() as isize);
-        let numbers = [Block::ROW, Block::COL, Block::PART].iter().all(|&axis| like.len(axis) == 1);
-        if numbers && like.dtype() == T::DTYPE && like.axes()[Block::LANE] == lanes {
-            return Self { block: *like, real: PhantomData };
+        if like.dtype() == <L::Real as crate::Element>::DTYPE && L::fits(like.axes()) {
+            return Self { block: *like, layout: PhantomData };
         }
-        let mut axes = *like.axes();
-        let mut order = [Block::COL, Block::ROW, Block::STEP, Block::GROUP];
-        order.sort_by_key(|&axis| axes[axis].stride.unsigned_abs());
-        (axes[Block::LANE], axes[Block::PART].stride) = (lanes, LINE as isize);
-        let (mut bytes, mut start) = (LINE * like.len(Block::PART), 0);
-        for axis in order {
-            let axis = &mut axes[axis];
-            let sign = std::mem::replace(&mut axis.stride, bytes as isize).signum();
-            bytes *= if sign == 0 { 1 } else { axis.len };
-            match sign {
-                -1 => start += axis.flip(),
-                _ => axis.stride *= sign,
-            }
-        }
-        let data = buffer.lines(bytes / LINE).wrapping_offset(start);
-        // SAFETY: the axes were just packed into that many bytes.
-        Self { block: unsafe { Block::from_raw(data, T::DTYPE, axes) }, real: PhantomData }
+        Self::arranged(*like.axes(), buffer)
     }
 
-    /// `groups` matrices, of one step each.
+    /// Room for one step of `groups` matrices.
     pub fn matrices(buffer: &'a mut Buffer, groups: usize, [rows, cols, parts]: [usize; 3]) -> Self {
-        let axis = |len, lines| Axis::new(len, (lines * LINE) as isize);
-        let (row, matrix) = (cols * parts, rows * cols * parts);
-        let lanes = Axis::new(T::LANES, size_of::<T>() as isize);
-        let axes =
-            [axis(groups, matrix), Axis::UNIT, axis(rows, row), axis(cols, parts), axis(parts, 1), lanes];
-        // SAFETY: the axes are packed into that many lines.
-        let block = unsafe { Block::from_raw(buffer.lines(groups * matrix), T::DTYPE, axes) };
-        Self { block, real: PhantomData }
+        let mut axes = [groups, 1, rows, cols, parts, 1].map(|len| Axis::new(len, 0));
+        pack(&mut axes, 1, &[Block::PART, Block::COL, Block::ROW, Block::GROUP]);
+        Self::arranged(axes, buffer)
+    }
+
+    fn arranged(mut axes: [Axis; 6], buffer: &'a mut Buffer) -> Self {
+        let (bytes, start) = L::arrange(&mut axes);
+        let data = buffer.lines(bytes.div_ceil(LINE)).wrapping_offset(start);
+        // SAFETY: the axes were just arranged in that many bytes.
+        let block = unsafe { Block::from_raw(data, <L::Real as crate::Element>::DTYPE, axes) };
+        Self { block, layout: PhantomData }
     }
 
     /// The contents of `from`. Lanes that it lacks are zero.
+    #[inline]
     pub fn gather(from: &Block<'a>, buffer: &'a mut Buffer) -> Self {
         let tile = Self::room_for(from, buffer);
         if tile.block.data() != from.data() {
             let lanes = from.len(Block::LANE);
-            if lanes < T::LANES {
-                copy(&tile.block, &tile.block.zeros());
+            if lanes < L::WIDTH {
+                tile.fill(None);
             }
             copy(&tile.block.narrow(Block::LANE, 0..lanes), from);
         }
@@ -80,20 +164,26 @@ impl<'a, T: Real> Tile<'a, T> {
     }
 
     /// Writes as many lanes as `to` has.
+    #[inline]
     pub fn scatter(&self, to: &Block) {
         if self.block.data() != to.data() {
             copy(to, &self.block.narrow(Block::LANE, 0..to.len(Block::LANE)));
         }
     }
 
-    /// Sets every matrix to `value` times the identity.
-    pub fn fill_diagonal(&self, value: T) {
-        copy(&self.block, &self.block.zeros());
+    /// Sets this tile to another, or to zero.
+    pub fn fill(&self, from: Option<&Self>) {
+        copy(&self.block, &from.map_or_else(|| self.block.zeros(), |from| from.block));
+    }
+
+    /// Sets every matrix of a tile of one step to `value` times the identity.
+    pub fn fill_diagonal(&self, value: L::Real) {
+        self.fill(None);
         for group in 0..self.len(Block::GROUP) {
             for row in 0..self.len(Block::ROW) {
-                let line = self.address([group, 0, row, row, 0]).cast::<T>();
-                // SAFETY: the index is checked, and a tile has a whole line at each.
-                (0..T::LANES).for_each(|lane| unsafe { line.add(lane).write_unaligned(value) });
+                let lanes = self.block.address([group, 0, row, row, 0, 0]).cast::<L::Real>();
+                // SAFETY: the index is checked, and a tile's lanes are contiguous.
+                (0..L::WIDTH).for_each(|lane| unsafe { lanes.add(lane).write_unaligned(value) });
             }
         }
     }
@@ -109,21 +199,23 @@ impl<'a, T: Real> Tile<'a, T> {
     }
 
     #[inline(always)]
-    pub fn narrow(self, axis: usize, range: std::ops::Range<usize>) -> Self {
+    pub fn narrow(self, axis: usize, range: Range<usize>) -> Self {
         assert!(axis != Block::LANE);
         Self { block: self.block.narrow(axis, range), ..self }
     }
+}
 
+impl<T: Real> Tile<'_, Across<T>> {
     /// The line at a group, step, row, column and part.
     #[inline(always)]
     pub fn load<S: Simd>(&self, simd: S, index: [usize; 5]) -> T::Line<S> {
-        // SAFETY: the index is checked, and a tile has a whole line at each.
+        // SAFETY: the index is checked, and there is a whole line at each.
         unsafe { load(simd, self.address(index)) }
     }
 
     #[inline(always)]
     pub fn store<S: Simd>(&self, index: [usize; 5], line: T::Line<S>) {
-        // SAFETY: the index is checked, and a tile has a whole line at each.
+        // SAFETY: the index is checked, and there is a whole line at each.
         unsafe { store(self.address(index), line) }
     }
 
@@ -131,5 +223,91 @@ impl<'a, T: Real> Tile<'a, T> {
     fn address(&self, [group, step, row, col, part]: [usize; 5]) -> *mut u8 {
         assert!(part < self.len(Block::PART));
         self.block.address([group, step, row, col, 0, 0]).wrapping_add(part * LINE)
+    }
+}
+
+impl<'a, T: Real, const REVERSE: bool> Tile<'a, Along<T, REVERSE>> {
+    #[inline(always)]
+    pub fn run(&self, group: usize) -> Run<'a, T, REVERSE> {
+        let first = self.block.address([group, 0, 0, 0, 0, 0]).cast();
+        Run { first, len: self.len(Block::STEP), borrow: PhantomData }
+    }
+}
+
+/// One lane of a tile [`Along`] time.
+#[derive(Clone, Copy)]
+pub struct Run<'a, T, const REVERSE: bool> {
+    first: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a T>,
+}
+
+impl<T: Real, const REVERSE: bool> Run<'_, T, REVERSE> {
+    /// Up to two lines that hold `len` steps from `start` in memory order, then `padding`.
+    #[inline(always)]
+    pub fn load<S: Simd>(self, simd: S, (start, len): (usize, usize), padding: T) -> [T::Line<S>; 2] {
+        let lowest = self.lowest(start, len);
+        // SAFETY: `len` elements follow the lowest address, and no more are read.
+        unsafe {
+            let low = load_padded(simd, lowest, len.min(T::LANES), padding);
+            [low, load_padded(simd, lowest.wrapping_add(T::LANES), len.saturating_sub(T::LANES), padding)]
+        }
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(self, (start, len): (usize, usize), [low, high]: [T::Line<S>; 2]) {
+        let lowest = self.lowest(start, len);
+        // SAFETY: `len` elements follow the lowest address, and no more are written.
+        unsafe {
+            store_first(lowest, low, len.min(T::LANES));
+            store_first(lowest.wrapping_add(T::LANES), high, len.saturating_sub(T::LANES));
+        }
+    }
+
+    #[inline(always)]
+    fn lowest(self, start: usize, len: usize) -> *mut T {
+        assert!(len <= 2 * T::LANES && start + len <= self.len);
+        if REVERSE {
+            self.first.wrapping_add(1).wrapping_sub(start + len)
+        } else {
+            self.first.wrapping_add(start)
+        }
+    }
+}
+
+impl<T: Real> Tile<'_, Packed<T>> {
+    /// A vector of one matrix's numbers, from the `offset`th on.
+    #[inline(always)]
+    pub fn load<S: Simd, V: SimdBase<S, Element = T>>(
+        &self,
+        simd: S,
+        group: usize,
+        step: usize,
+        offset: usize,
+    ) -> V {
+        // SAFETY: the whole vector is checked to lie in the matrix.
+        unsafe { load(simd, self.address(group, step, offset..offset + V::LEN)) }
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd, V: SimdBase<S, Element = T>>(
+        &self,
+        group: usize,
+        step: usize,
+        offset: usize,
+        vector: V,
+    ) {
+        // SAFETY: the whole vector is checked to lie in the matrix.
+        unsafe { store(self.address(group, step, offset..offset + V::LEN), vector) }
+    }
+
+    #[inline(always)]
+    fn address(&self, group: usize, step: usize, numbers: Range<usize>) -> *mut u8 {
+        let [_, _, rows, cols, parts, _] = *self.block.axes();
+        assert!(
+            numbers.end <= rows.len * cols.len * parts.len
+                && rows.stride == (cols.len * parts.len * size_of::<T>()) as isize
+        );
+        self.block.address([group, step, 0, 0, 0, 0]).wrapping_add(numbers.start * size_of::<T>())
     }
 }

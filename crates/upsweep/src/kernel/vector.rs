@@ -1,6 +1,6 @@
 //! What the kernels need of vectors beyond `fearless_simd`.
 
-use fearless_simd::{f32x16, f64x8, prelude::*};
+use fearless_simd::{f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*};
 use num_traits::Float;
 
 use crate::algebra::Element;
@@ -16,6 +16,8 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
 
     /// One cache line of lanes.
     type Line<S: Simd>: SimdFloat<S, Element = Self>;
+    type Four<S: Simd>: SimdFloat<S, Element = Self>;
+    type Eight<S: Simd>: SimdFloat<S, Element = Self>;
 
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
@@ -25,6 +27,8 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
 impl Real for f32 {
     const MAX_EXP: i32 = f32::MAX_EXP;
     type Line<S: Simd> = f32x16<S>;
+    type Four<S: Simd> = f32x4<S>;
+    type Eight<S: Simd> = f32x8<S>;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -45,6 +49,8 @@ impl Real for f32 {
 impl Real for f64 {
     const MAX_EXP: i32 = f64::MAX_EXP;
     type Line<S: Simd> = f64x8<S>;
+    type Four<S: Simd> = f64x4<S>;
+    type Eight<S: Simd> = f64x8<S>;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -145,6 +151,59 @@ pub unsafe fn store_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
             _ => copy_words(to, from.cast(), bytes),
         }
     }
+}
+
+/// A line of `len` elements, then `padding`.
+///
+/// # Safety
+///
+/// `len` elements, a line at most, must be readable at `from`.
+#[inline(always)]
+pub unsafe fn load_padded<S: Simd, T: Real>(simd: S, from: *const T, len: usize, padding: T) -> T::Line<S> {
+    let mut line = [0_u8; LINE];
+    // SAFETY: the caller's, and the pieces fill `line` exactly.
+    unsafe {
+        if len == T::LANES {
+            return load(simd, from.cast());
+        }
+        for piece in 0..LINE / S::u8s::LEN {
+            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<T>());
+            store::<S, S::f32s>(
+                line.as_mut_ptr().add(offset),
+                load_start(simd, from.cast::<u8>().wrapping_add(offset), bytes),
+            );
+        }
+        let loaded = <T::Line<S> as SimdBase<S>>::Mask::from_bitmask(simd, (1 << len) - 1);
+        loaded.select(load(simd, line.as_ptr()), T::Line::splat(simd, padding))
+    }
+}
+
+/// Stores the first `len` elements of a line.
+///
+/// # Safety
+///
+/// `len` elements, a line at most, must be writable at `to`.
+#[inline(always)]
+pub unsafe fn store_first<S: Simd, T: Real>(to: *mut T, line: T::Line<S>, len: usize) {
+    let elements = line.to_array();
+    // SAFETY: the caller's, and the pieces fill `elements` exactly.
+    unsafe {
+        if len == T::LANES {
+            return store(to.cast(), line);
+        }
+        for piece in 0..if len == 0 { 0 } else { LINE / S::u8s::LEN } {
+            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<T>());
+            let piece: S::f32s = load(line.token(), (&raw const elements).cast::<u8>().add(offset));
+            store_start(to.cast::<u8>().wrapping_add(offset), piece, bytes);
+        }
+    }
+}
+
+/// Where a native vector starts in a line, and how many of the line's first `bytes` it holds.
+#[inline(always)]
+fn piece_of<S: Simd>(piece: usize, bytes: usize) -> (usize, usize) {
+    let offset = piece * S::u8s::LEN;
+    (offset, bytes.saturating_sub(offset).min(S::u8s::LEN))
 }
 
 /// Copies up to four words, without a call to `memcpy`.

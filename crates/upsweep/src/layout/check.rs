@@ -115,7 +115,13 @@ impl<'a> Checked<'a> {
 
         // An output that was rounded to half precision would be rounded twice in the gradient.
         let output = output.filter(|_| self.scans() && self.input.dtype.working() == self.input.dtype);
-        let arrays = [Some(input_grad), Some(grad), output, self.initial.as_ref(), initial_grad];
+        let arrays = [
+            Some(input_grad),
+            Some(grad),
+            output,
+            self.initial.as_ref(),
+            initial_grad.filter(|_| self.initial.is_some()),
+        ];
         let mut factors = self.operand(&self.input);
         let mut operands = arrays.map(|array| array.map(|array| self.operand(array)));
         merge(&mut factors, &mut operands);

@@ -94,6 +94,23 @@ impl<'a> Operand<'a> {
         self.rows.len * self.cols.len * self.dtype.parts()
     }
 
+    /// The last batch axis, if it lies inside time in memory.
+    pub fn inner_axis(&self) -> Option<usize> {
+        let last = self.axes.len() - 1;
+        (self.axes[last].stride.unsigned_abs() < self.axes[TIME].stride.unsigned_abs()).then_some(last)
+    }
+
+    /// Whether each matrix is stored by columns or by rows, if it is contiguous at all.
+    pub fn by_columns(&self) -> Option<bool> {
+        let packs =
+            |outer: Axis, inner: Axis| inner.stride == self.dtype.size() as isize && outer.continues(inner);
+        if packs(self.rows, self.cols) { Some(false) } else { packs(self.cols, self.rows).then_some(true) }
+    }
+
+    pub fn transpose(&mut self) {
+        std::mem::swap(&mut self.rows, &mut self.cols);
+    }
+
     /// Whether it starts where `other` does. After overlaps are resolved, that means in place.
     pub fn aliases(&self, other: &Self) -> bool {
         self.data == other.data

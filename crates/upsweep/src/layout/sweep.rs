@@ -10,7 +10,7 @@ use super::Operand;
 #[derive(Clone, Debug)]
 pub struct Leg<'a> {
     pub factors: Operand<'a>,
-    /// Backward only: the forward state before each factor. `None` is the identity.
+    /// Backward only: the forward state before each factor.
     pub prefixes: Option<Operand<'a>>,
     /// Backward only: the upstream gradient of that same state. `None` is zero.
     pub upstream: Option<Operand<'a>>,
@@ -33,6 +33,13 @@ impl<'a> Sweep<'a> {
     /// The factors of the first leg, which stand for the lanes and type of them all.
     pub fn factors(&self) -> &Operand<'a> {
         &self.legs[0].factors
+    }
+
+    pub fn operands(&mut self) -> impl Iterator<Item = &mut Operand<'a>> {
+        let legs = self.legs.iter_mut().flat_map(|Leg { factors, prefixes, upstream, out }| {
+            [Some(factors), prefixes.as_mut(), upstream.as_mut(), out.as_mut()]
+        });
+        legs.chain([self.first.as_mut(), self.last.as_mut()]).flatten()
     }
 
     pub fn steps(&self) -> usize {
@@ -124,7 +131,8 @@ impl<'a> Backward<'a> {
         (!range.is_empty()).then(|| operand.during(range))
     }
 
-    /// The first step is a leg of its own, since its prefix is `initial`.
+    /// The first step is apart, since its prefix is `initial`. Without that, its gradient is
+    /// simply the adjoint that reaches it.
     pub fn sweep(&self) -> Sweep<'a> {
         let leg = |steps: Range<usize>, prefixes: Option<Operand<'a>>| Leg {
             prefixes: prefixes.map(Operand::reversed),
@@ -135,7 +143,10 @@ impl<'a> Backward<'a> {
         let end = self.factors.steps();
         let (head, rest) = (0..end.min(1), end.min(1)..end);
         let rest = leg(rest.clone(), self.trailing(&self.prefixes, &rest));
-        let legs = SmallVec::from_buf([rest, leg(head, self.initial.clone())]);
-        Sweep { first: self.terminal.clone(), legs, last: self.initial_grad.clone(), rows: self.rows() }
+        let (legs, last) = match &self.initial {
+            Some(_) => (smallvec![rest, leg(head, self.initial.clone())], self.initial_grad.clone()),
+            None => (smallvec![rest], (end > 0).then(|| self.factors_grad.during(head))),
+        };
+        Sweep { first: self.terminal.clone(), legs, last, rows: self.rows() }
     }
 }

@@ -8,19 +8,36 @@ use std::marker::PhantomData;
 use super::SCRATCH_BUDGET;
 use crate::algebra::Scaled;
 use crate::error::Result;
-use crate::kernel::numbers::{self, Adjoints, FAINT, Products};
-use crate::kernel::{Real, Tile, Tiles};
-use crate::layout::{Backward, Block, Forward, Operand, Region, Scratch, TIME};
-use crate::schedule::{self, Algebra};
+use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
+use crate::kernel::{Across, Along, Real, Tile, Tiles};
+use crate::layout::{Backward, Block, Forward, Operand, Region, Scratch, Sweep, TIME};
+use crate::schedule::{self, Algebra, Summarize};
 
-pub fn forward<T: Real>(forward: &Forward) -> Result<()> {
-    schedule::run(&Product::<T> { exclusive: forward.exclusive, real: PhantomData }, &forward.sweep())
+/// Shorter lanes are faster side by side, even at the cost of a transposition.
+const SHORTEST_RUN: usize = 24;
+
+/// Runs `$algebra`, an expression, in the layout that suits `$sweep`.
+macro_rules! in_best_layout {
+    ($sweep:expr, $algebra:ident { $field:ident }) => {{
+        let sweep: Sweep = $sweep;
+        let along = sweep.steps() >= SHORTEST_RUN && sweep.factors().inner_axis().is_none();
+        match sweep.factors().axes()[TIME].stride < 0 {
+            _ if !along => schedule::chunked(&$algebra::<Across<T>> { $field, layout: PhantomData }, &sweep),
+            false => schedule::chunked(&$algebra::<Along<T, false>> { $field, layout: PhantomData }, &sweep),
+            true => schedule::chunked(&$algebra::<Along<T, true>> { $field, layout: PhantomData }, &sweep),
+        }
+    }};
+}
+
+pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
+    let exclusive = pass.exclusive;
+    in_best_layout!(pass.sweep(), Product { exclusive })
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
     let (factors, mut scratch) = (&pass.factors, Scratch::default());
     let prefixes = match &pass.prefixes {
-        Some(_) => return schedule::run(&Adjoint::<T> { pass, real: PhantomData }, &pass.sweep()),
+        Some(_) => return in_best_layout!(pass.sweep(), Adjoint { pass }),
         // Each prefix waits where its gradient will go, unless that would round it.
         None if factors.dtype() == T::DTYPE => pass.factors_grad.clone(),
         None if factors.lanes() * factors.steps() <= SCRATCH_BUDGET => {
@@ -46,44 +63,48 @@ fn at(group: usize, step: usize, lane: usize) -> [usize; 6] {
     [group, step, 0, 0, 0, lane]
 }
 
-/// Every group and lane of a tile.
-fn lanes<T: Real>(tile: &Tile<T>) -> impl Iterator<Item = (usize, usize)> {
-    (0..tile.len(Block::GROUP)).flat_map(|group| (0..T::LANES).map(move |lane| (group, lane)))
-}
-
 fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
     carry.clear();
     carry.resize(groups, value);
 }
 
 /// Sets `products` to the product of each lane of `factors`.
-fn multiply_out<T: Real>(products: &mut Vec<Products>, factors: &Tile<T>) {
+fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: &Tile<L>) {
     reset(products, factors.len(Block::GROUP), Products::ONE);
-    numbers::forward(products, factors, None, false);
+    L::forward(products, factors, None, false);
 }
 
-struct Product<T> {
+struct Product<L> {
     exclusive: bool,
-    real: PhantomData<T>,
+    layout: PhantomData<L>,
 }
 
-impl<T: Real> Algebra for Product<T> {
-    type Real = T;
+impl<L: Kernels> Algebra for Product<L> {
+    type Layout = L;
     type Carry = Vec<Products>;
-    type Summary = Vec<Products>;
 
-    fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<T>>) {
+    fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         match first {
             Some(first) => multiply_out(carry, &first),
             None => reset(carry, groups, Products::ONE),
         }
     }
 
-    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<T>) {
-        numbers::forward(carry, &tiles.factors, tiles.out.as_ref(), self.exclusive);
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>) {
+        L::forward(carry, &tiles.factors, tiles.out.as_ref(), self.exclusive);
     }
 
-    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<T>) {
+    fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
+        for (group, products) in carry.iter().enumerate() {
+            (0..L::WIDTH).for_each(|lane| last.block().set(at(group, 0, lane), products.get(lane).to_f64()));
+        }
+    }
+}
+
+impl<L: Kernels> Summarize for Product<L> {
+    type Summary = Vec<Products>;
+
+    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<L>) {
         multiply_out(summary, &tiles.factors);
     }
 
@@ -91,7 +112,7 @@ impl<T: Real> Algebra for Product<T> {
         starts.resize(carry.len(), Products::ONE);
         for ((summary, carry), starts) in summary.iter().zip(carry).zip(starts) {
             let mut y = carry.get(0);
-            for lane in 0..T::LANES {
+            for lane in 0..L::WIDTH {
                 starts.set(lane, y);
                 y = y * summary.get(lane);
             }
@@ -99,39 +120,51 @@ impl<T: Real> Algebra for Product<T> {
         }
         true
     }
-
-    fn finish(&self, carry: &mut Self::Carry, last: Tile<T>) {
-        lanes(&last)
-            .for_each(|(group, lane)| last.block().set(at(group, 0, lane), carry[group].get(lane).to_f64()));
-    }
 }
 
-struct Adjoint<'a, T> {
+struct Adjoint<'a, L> {
     pass: &'a Backward<'a>,
-    real: PhantomData<T>,
+    layout: PhantomData<L>,
 }
 
-impl<T: Real> Algebra for Adjoint<'_, T> {
-    type Real = T;
+impl<L: Kernels> Algebra for Adjoint<'_, L> {
+    type Layout = L;
     type Carry = Vec<Adjoints>;
-    /// The map `s ↦ scale * s + addend`.
-    type Summary = (Vec<Products>, Vec<Adjoints>);
 
-    fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<T>>) {
+    fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         reset(carry, groups, Adjoints::default());
         if let Some(first) = first {
-            numbers::load_adjoints(carry, &first);
+            L::load(carry, &first);
         }
     }
 
-    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<T>) {
-        numbers::backward(carry, tiles);
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>) {
+        L::backward(carry, tiles);
     }
 
-    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<T>) {
+    fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
+        L::store(carry, &last);
+    }
+
+    fn review(&self, carry: &Self::Carry, at: &Region) {
+        for (group, adjoints) in carry.iter().enumerate() {
+            let mut doubtful = adjoints.doubts.lanes() & ((1 << at.lanes.len) - 1);
+            while doubtful != 0 {
+                backward_scaled(self.pass, &at.lane(group, doubtful.trailing_zeros() as usize));
+                doubtful &= doubtful - 1;
+            }
+        }
+    }
+}
+
+impl<L: Kernels> Summarize for Adjoint<'_, L> {
+    /// The map `s ↦ scale * s + addend`.
+    type Summary = (Vec<Products>, Vec<Adjoints>);
+
+    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>) {
+        reset(addends, tiles.factors.len(Block::GROUP), Adjoints::default());
+        L::backward(addends, &Tiles { out: None, ..*tiles });
         multiply_out(scales, &tiles.factors);
-        reset(addends, scales.len(), Adjoints::default());
-        numbers::backward(addends, &Tiles { out: None, ..*tiles });
     }
 
     fn apply(
@@ -142,40 +175,23 @@ impl<T: Real> Algebra for Adjoint<'_, T> {
     ) -> bool {
         starts.resize(carry.len(), Adjoints::default());
         for (group, carry) in carry.iter_mut().enumerate() {
-            carry.add_doubts_of_any_lane(&addends[group]);
+            carry.doubts.add(addends[group].doubts.together());
             let mut s = carry.values[0][0];
-            for (lane, &addend) in addends[group].values.as_flattened()[..T::LANES].iter().enumerate() {
+            for (lane, &addend) in addends[group].values.as_flattened()[..L::WIDTH].iter().enumerate() {
                 starts[group].values.as_flattened_mut()[lane] = s;
                 let scaled = scales[group].get(lane) * s.into();
                 s = scaled.to_f64() + addend;
-                carry.faint |= u64::from(scaled.mantissa != 0.0 && s.abs() < FAINT);
+                carry.doubts.faint |= u64::from(scaled.mantissa != 0.0 && s.abs() < FAINT_ADJOINT);
             }
-            carry.broken |= u64::from(!s.is_finite());
+            carry.doubts.broken |= u64::from(!s.is_finite());
             carry.values[0][0] = s;
         }
         true
     }
 
     fn absorb(&self, carry: &mut Self::Carry, starts: &mut Self::Carry) {
-        carry
-            .iter_mut()
-            .zip(starts.drain(..))
-            .for_each(|(carry, starts)| carry.add_doubts_of_any_lane(&starts));
-    }
-
-    fn finish(&self, carry: &mut Self::Carry, last: Tile<T>) {
-        for (group, lane) in lanes(&last) {
-            last.block().set(at(group, 0, lane), carry[group].values.as_flattened()[lane]);
-        }
-    }
-
-    fn review(&self, carry: &Self::Carry, at: &Region) {
-        for (group, adjoints) in carry.iter().enumerate() {
-            let mut doubtful = adjoints.doubtful() & ((1 << at.lanes.len) - 1);
-            while doubtful != 0 {
-                backward_scaled(self.pass, &at.lane(group, doubtful.trailing_zeros() as usize));
-                doubtful &= doubtful - 1;
-            }
+        for (carry, starts) in carry.iter_mut().zip(starts.drain(..)) {
+            carry.doubts.add(starts.doubts.together());
         }
     }
 }

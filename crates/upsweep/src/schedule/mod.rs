@@ -1,10 +1,52 @@
 //! How a pass is cut up and shared between threads.
 //!
+//! An operation gives a schedule an [`Algebra`], and [`Summarize`] if its time may be split.
 //! Whatever changes rounding depends on the shape alone, so results have the same bits for any
 //! number of threads.
 
 mod chunked;
+mod lanes;
 mod plan;
 pub mod pool;
 
-pub use chunked::{Algebra, run};
+pub use chunked::chunked;
+pub use lanes::in_order;
+
+use crate::kernel::{Layout, Tile, Tiles};
+use crate::layout::Region;
+
+/// One pass of one operation, on tiles.
+pub trait Algebra: Sync {
+    type Layout: Layout;
+    /// The state of each lane of some groups.
+    type Carry: Default + Send;
+
+    /// Sets `carry` to the state before the first step.
+    fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<Self::Layout>>);
+
+    /// Takes `carry` across the steps of `tiles`, and writes what each yields.
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<Self::Layout>);
+
+    /// Writes the state after the last step.
+    fn finish(&self, carry: &mut Self::Carry, last: Tile<Self::Layout>);
+
+    /// Has the last word on the lanes `at`, once all of their results are written.
+    fn review(&self, _carry: &Self::Carry, _at: &Region) {}
+}
+
+/// An algebra that can cross steps without knowing the state before them.
+pub trait Summarize: Algebra {
+    /// What some steps would do to any state.
+    type Summary: Default;
+
+    /// Sets `summary` to that of the steps of `tiles`.
+    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<Self::Layout>);
+
+    /// Takes the first lane of each group of `carry` across the lanes of `summary` in turn, and
+    /// leaves the state before each in `starts`. Returns false, with `carry` unchanged, if that
+    /// might have left the range where a sweep would not.
+    fn apply(&self, summary: &mut Self::Summary, carry: &mut Self::Carry, starts: &mut Self::Carry) -> bool;
+
+    /// Moves into `carry` whatever else was learned by sweeping from `starts`.
+    fn absorb(&self, _carry: &mut Self::Carry, _starts: &mut Self::Carry) {}
+}

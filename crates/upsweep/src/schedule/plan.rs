@@ -1,31 +1,36 @@
 //! Which axes of a call become a tile's lanes and groups, and how large a tile is.
 
 use super::pool;
-use crate::layout::{Operand, Region, TIME, Walk};
+use crate::kernel::Layout;
+use crate::layout::{LINE, Operand, Region, Sweep, TIME, Walk};
 
-/// Lines in a tile. Up to four tiles are in use at once, in a 32 to 48 KiB cache.
+/// Lines in a tile that is copied. Up to four tiles are in use at once, in a 32 to 48 KiB cache.
 const TILE_LINES: usize = 128;
 
 /// Lines in a tile whose lanes are chunks of time. Each such tile pays for a serial hand-over.
 const WINDOW_LINES: usize = 512;
 
+/// Lines in a tile of single lanes, which is as a rule used where it lies.
+const RUN_LINES: usize = 2048;
+
 /// Steps in a tile whose lanes are neighbours in memory. Each step is a stream to the prefetcher.
 const ROW_STEPS: usize = 8;
 
-/// The most groups side by side in such a tile: a 4 KiB page of numbers.
-const ROW_GROUPS: usize = 64;
+/// The most lines side by side in such a tile: a 4 KiB page.
+const ROW_LINES: usize = 64;
 
 /// The shortest chunk of time that repays its summary.
 const SHORTEST_CHUNK: usize = 16;
 
 /// The cut of a call into tasks, each of some lanes for all their steps.
+#[derive(Clone, Copy)]
 pub struct Plan {
-    /// The axis that fills vectors. If there is none, a task is a single lane of each group.
+    /// The axis that a tile's lanes run along. If there is none, each group is a single lane.
     lanes: Option<usize>,
     /// A short axis, inside time in memory, that makes up a task's groups. If there is none,
     /// its groups follow each other along `lanes`.
     fold: Option<usize>,
-    /// Lanes in a vector.
+    /// Lanes in a group.
     width: usize,
     /// Tasks along `lanes`, and the most groups in each.
     panels: usize,
@@ -34,49 +39,108 @@ pub struct Plan {
     pub threads: usize,
     /// The most steps in a tile.
     pub steps: usize,
-    /// The most steps in a chunk, if vectors are filled with chunks of time.
+    /// The most steps in a chunk, if time is split.
     pub chunk: Option<usize>,
 }
 
+/// The extent of a call, as far as a plan depends on it.
+struct Extent<'a, 'b> {
+    factors: &'a Operand<'b>,
+    steps: usize,
+    /// Bytes that one step of one group takes in a tile.
+    step_bytes: usize,
+    /// Lines that all steps of all lanes take.
+    lines: usize,
+    /// The last batch axis, if it lies inside time in memory.
+    inner: Option<usize>,
+}
+
+impl Extent<'_, '_> {
+    fn len(&self, axis: Option<usize>) -> usize {
+        axis.map_or(1, |axis| self.factors.axes()[axis].len)
+    }
+
+    /// The longest batch axis but `skipped`.
+    fn longest(&self, skipped: Option<usize>) -> Option<usize> {
+        let batch = (TIME + 1..self.factors.axes().len()).map(Some);
+        batch.filter(|&axis| axis != skipped).max_by_key(|&axis| self.len(axis))?
+    }
+
+    /// How many steps of one group fit in so many lines.
+    fn steps_in(&self, lines: usize) -> usize {
+        (lines * LINE / self.step_bytes).max(1)
+    }
+}
+
 impl Plan {
-    /// For `factors` of `steps` steps in all, where a step of a lane takes `entries` lines.
-    pub fn new(factors: &Operand, steps: usize, entries: usize, width: usize) -> Self {
-        let axes = factors.axes();
-        let len = |axis: Option<usize>| axis.map_or(1, |axis| axes[axis].len);
-        let longest =
-            |skipped| (TIME + 1..axes.len()).filter(|&a| Some(a) != skipped).max_by_key(|&a| axes[a].len);
-        let inner = Some(axes.len() - 1)
-            .filter(|&last| axes[last].stride.unsigned_abs() < axes[TIME].stride.unsigned_abs());
-        let foldable = len(inner) < 2 * width && len(inner) != width && len(inner) * entries <= TILE_LINES;
-
-        let lines = factors.lanes().saturating_mul(steps).saturating_mul(entries) / width;
-        let long = steps >= SHORTEST_CHUNK * width;
-        let few = |lanes: usize| 4 * lanes < 3 * width || (lanes < 2 * width && lines > 1 << 14);
-        let (lanes, fold) = match inner {
-            Some(_) if !foldable && !few(len(inner)) => (inner, None),
-            Some(_) if foldable && !few(len(longest(inner))) => (longest(inner), inner),
-            _ if long && few(len(longest(None))) => (None, inner.filter(|_| foldable)),
-            _ => (longest(None), None),
-        };
-
-        let step_lines = len(fold) * entries;
-        let (tile_steps, most_groups) = if lanes.is_some() && lanes == inner {
-            let groups = (len(lanes) / width).clamp(1, (ROW_GROUPS / entries).max(1));
-            ((TILE_LINES / (groups * entries)).max(ROW_STEPS.div_ceil(entries)), groups)
-        } else {
-            let tile_steps = (TILE_LINES / step_lines).max(2);
-            (tile_steps, if fold.is_some() { 1 } else { (tile_steps / steps.max(1)).max(1) })
-        };
+    pub fn new<L: Layout>(sweep: &Sweep, may_split_time: bool) -> Self {
+        let (factors, steps, width) = (sweep.factors(), sweep.steps(), L::WIDTH);
+        let (size, _) = factors.matrix();
+        let lane_bytes = factors.entries() / size * sweep.rows.max(size) * size_of::<L::Real>();
+        let lines = factors.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
+        let extent =
+            Extent { factors, steps, step_bytes: lane_bytes * width, lines, inner: factors.inner_axis() };
+        let mut plan =
+            if width == 1 { Self::singly(&extent, may_split_time) } else { Self::abreast(&extent, width) };
 
         // From here on the thread count has a say, in nothing that changes rounding.
-        let threads = pool::threads_for(lines.saturating_mul(2));
-        let slabs = factors.lanes() / (len(lanes) * len(fold));
-        let whole_groups = len(lanes) / width;
-        let panels = whole_groups.div_ceil(most_groups).max(threads.div_ceil(slabs)).min(whole_groups);
-        let groups = whole_groups.div_ceil(panels.max(1)).max(1);
-        let panels = whole_groups.div_ceil(groups) + usize::from(len(lanes) % width > 0);
-        let chunk = (lanes.is_none() && long).then(|| (WINDOW_LINES / step_lines).max(4 * SHORTEST_CHUNK));
-        Self { lanes, fold, width, panels, groups, tasks: slabs * panels, threads, steps: tile_steps, chunk }
+        plan.threads = pool::threads_for(lines.saturating_mul(2).max(factors.lanes().saturating_mul(4)));
+        let (len, slabs) =
+            (extent.len(plan.lanes), factors.lanes() / (extent.len(plan.lanes) * extent.len(plan.fold)));
+        let whole_groups = len / width;
+        let panels = whole_groups.div_ceil(plan.groups).next_multiple_of(plan.threads.div_ceil(slabs));
+        plan.groups = whole_groups.div_ceil(panels.max(1)).max(1);
+        plan.panels = whole_groups.div_ceil(plan.groups) + usize::from(len % width > 0);
+        plan.tasks = slabs * plan.panels;
+        plan
+    }
+
+    fn with_tiles(lanes: Option<usize>, width: usize, steps: usize, groups: usize) -> Self {
+        Self { lanes, fold: None, width, panels: 1, groups, tasks: 1, threads: 1, steps, chunk: None }
+    }
+
+    /// For lanes that are neighbours in memory: a few steps of many of them.
+    fn in_rows(extent: &Extent, width: usize, tile_lines: usize) -> Self {
+        let groups = (extent.len(extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
+        let steps = (extent.steps_in(tile_lines) / groups).max(ROW_STEPS.min(extent.steps_in(tile_lines)));
+        Self::with_tiles(extent.inner, width, steps, groups)
+    }
+
+    /// For layouts with one lane in a group.
+    fn singly(extent: &Extent, may_split_time: bool) -> Self {
+        let steps = extent.steps_in(RUN_LINES);
+        if may_split_time && extent.factors.lanes() < 4 && extent.steps >= 2 * steps {
+            Self { chunk: Some(steps), ..Self::with_tiles(None, 1, steps, 1) }
+        } else if extent.inner.is_some() {
+            Self::in_rows(extent, 1, TILE_LINES)
+        } else {
+            let steps = (steps / 4).min(extent.steps).max(1);
+            Self::with_tiles(extent.longest(None), 1, steps, (extent.steps_in(RUN_LINES) / steps).min(256))
+        }
+    }
+
+    /// For layouts that fill a vector with lanes, or else with chunks of time.
+    fn abreast(extent: &Extent, width: usize) -> Self {
+        let (inner, rows) = (extent.inner, extent.len(extent.inner));
+        let foldable = rows < 2 * width && rows != width && rows <= extent.steps_in(TILE_LINES);
+        let long = extent.steps >= SHORTEST_CHUNK * width;
+        let few = |axis| {
+            4 * extent.len(axis) < 3 * width || (extent.len(axis) < 2 * width && extent.lines > 1 << 14)
+        };
+        let (lanes, fold) = match inner {
+            Some(_) if !foldable && !few(inner) => (inner, None),
+            Some(_) if foldable && !few(extent.longest(inner)) => (extent.longest(inner), inner),
+            _ if long && few(extent.longest(None)) => (None, inner.filter(|_| foldable)),
+            _ => (extent.longest(None), None),
+        };
+        if lanes.is_some() && lanes == inner {
+            return Self::in_rows(extent, width, TILE_LINES);
+        }
+        let steps_in = |lines| extent.steps_in(lines) / extent.len(fold);
+        let steps = steps_in(TILE_LINES).max(2);
+        let groups = if fold.is_some() { 1 } else { (steps / extent.steps.max(1)).max(1) };
+        let chunk = (lanes.is_none() && long).then(|| steps_in(WINDOW_LINES).max(4 * SHORTEST_CHUNK));
+        Self { fold, chunk, ..Self::with_tiles(lanes, width, steps, groups) }
     }
 
     /// The first step of a task. Lanes that do not fill a vector are a task of their own.

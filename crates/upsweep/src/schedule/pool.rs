@@ -54,6 +54,11 @@ pub fn threads_for(nanoseconds: usize) -> usize {
     (nanoseconds / WORTH_A_THREAD).clamp(1, num_threads())
 }
 
+/// Whether so many equal tasks keep so many threads busy nearly to the end.
+pub fn is_balanced(tasks: usize, threads: usize) -> bool {
+    tasks >= 4 * threads || tasks.is_multiple_of(threads)
+}
+
 /// The numbers of the tasks that fall to one thread. They are handed out in rising order.
 pub struct Tickets<'a> {
     next: &'a AtomicUsize,

@@ -38,7 +38,7 @@ impl Split {
         let lines = (size * parts).div_ceil(T::LANES) * size * parts;
         let threads =
             pool::threads_for([lanes, steps, lines].into_iter().fold(rows + 4, usize::saturating_mul) / 6);
-        let balanced = lanes >= 4 * threads || lanes.is_multiple_of(threads);
+        let balanced = pool::is_balanced(lanes, threads);
         // A band repays packing each factor again if it has enough rows and enough work.
         let bands = if balanced { 1 } else { threads.min(rows / 4).min(rows * lines / 128).max(1) };
         let packed = (PACKED_BYTES / (lines * T::LANES * size_of::<T>())).clamp(1, steps.max(1));
@@ -164,7 +164,7 @@ fn forward_from_copies<T: Real>(pass: &Forward) -> Result<()> {
 pub fn backward<T: Real>(sweep: &Sweep) -> Result<()> {
     let split = Split::new::<T>(sweep.factors(), sweep.steps(), sweep.rows);
     let lanes = sweep.factors().lanes();
-    let by_lane = lanes >= 4 * split.threads || lanes.is_multiple_of(split.threads);
+    let by_lane = pool::is_balanced(lanes, split.threads);
     pool::share(if by_lane { split.threads } else { 1 }, lanes, &|mut tickets| {
         let (mut adjoints, mut buffers) = Default::default();
         let wakes: Vec<_> = (0..split.rows).map(|_| AtomicUsize::new(0)).collect();
@@ -271,11 +271,8 @@ impl<T: Real> Window<'_, T> {
     /// `gradA[i] = Y[i-1]ᴴ @ S[i]` for some steps.
     fn gradients(&self, steps: Range<usize>, [_, a, b, c]: &mut [Buffer; 4]) -> Result<()> {
         let (split, rows) = (self.split, 0..self.split.rows);
-        let Some(out) = self.leg.out.as_ref().map(|out| self.onwards(out)) else { return Ok(()) };
-        let Some(prefixes) = self.leg.prefixes.as_ref().map(|prefixes| self.onwards(prefixes)) else {
-            copy(&out.steps(steps.clone()), &self.adjoints.block().steps(steps));
-            return Ok(());
-        };
+        let (Some(prefixes), Some(out)) = (&self.leg.prefixes, &self.leg.out) else { return Ok(()) };
+        let (prefixes, out) = (self.onwards(prefixes), self.onwards(out));
         let products = split.matrices::<T>(a, split.packed, split.size)?;
         let all_awake = self.wakes.iter().all(|wake| wake.load(Relaxed) <= steps.start);
         for steps in pieces(steps, if all_awake { split.packed } else { 1 }) {

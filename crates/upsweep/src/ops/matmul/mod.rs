@@ -1,41 +1,68 @@
 //! `Y[i] = Y[i-1] @ A[i]` and its adjoint.
 //!
-//! Small matrices go to [`tiled`], a lane in each element of a vector. The others go to [`dense`],
-//! with vectors along their rows.
+//! | module | a vector holds | takes |
+//! |---|---|---|
+//! | [`streamed`] | a whole matrix | contiguous matrices up to 4×4, unless in a few long lanes |
+//! | [`tiled`] | one entry of many lanes, or of many chunks of time | other small matrices |
+//! | [`dense`] | part of a row | the rest |
 
 mod dense;
+mod states;
+mod streamed;
 mod tiled;
 
+use self::states::Direction;
 use super::SCRATCH_BUDGET;
 use crate::error::Result;
 use crate::kernel::{Real, small};
 use crate::layout::{Backward, Forward, Operand, Scratch};
 
+enum Method {
+    Streamed,
+    Tiled,
+    Dense,
+}
+
+impl Method {
+    fn choose<T: Real>(factors: &Operand, rows: usize) -> Self {
+        let (size, parts) = (factors.matrix().0, factors.dtype().parts());
+        let long = factors.steps() >= 16 * T::LANES;
+        if streamed::suits(factors, rows) && !(long && factors.lanes() < 2) {
+            Self::Streamed
+        } else if size <= small::largest(parts)
+            && rows <= 16
+            && (2 * factors.lanes() >= T::LANES || long || size * rows <= 9)
+        {
+            Self::Tiled
+        } else {
+            Self::Dense
+        }
+    }
+}
+
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
-    if is_small::<T>(&pass.factors, pass.rows()) {
-        tiled::forward::<T>(pass)
-    } else {
-        dense::forward::<T>(pass)
+    let direction = Direction::Forward { exclusive: pass.exclusive };
+    match Method::choose::<T>(&pass.factors, pass.rows()) {
+        Method::Streamed => streamed::run::<T>(direction, pass.sweep()),
+        Method::Tiled => tiled::run::<T>(direction, &pass.sweep()),
+        Method::Dense => dense::forward::<T>(pass),
     }
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
     let (factors, rows) = (&pass.factors, pass.rows());
     if pass.prefixes.is_some() || factors.steps() < 2 {
-        let run = if is_small::<T>(factors, rows) { tiled::backward::<T> } else { dense::backward::<T> };
-        run(&pass.sweep())
+        match Method::choose::<T>(factors, rows) {
+            Method::Streamed => streamed::run::<T>(Direction::Backward, pass.sweep()),
+            Method::Tiled => tiled::run::<T>(Direction::Backward, &pass.sweep()),
+            Method::Dense => dense::backward::<T>(&pass.sweep()),
+        }
     } else if rows <= factors.matrix().0 && factors.dtype() == factors.dtype().working() {
         // Each prefix waits where its gradient will go, and so takes no memory.
         with_prefixes_in::<T>(pass, pass.factors_grad.clone().top(rows))
     } else {
         from_checkpoints::<T>(pass)
     }
-}
-
-fn is_small<T: Real>(factors: &Operand, rows: usize) -> bool {
-    let (size, parts) = (factors.matrix().0, factors.dtype().parts());
-    let fills_vectors = 2 * factors.lanes() >= T::LANES || factors.steps() >= 16 * T::LANES;
-    size <= small::largest(parts) && rows <= 16 && (fills_vectors || size * rows <= 9)
 }
 
 fn with_prefixes_in<'a, T: Real>(pass: &Backward<'a>, prefixes: Operand<'a>) -> Result<()> {

@@ -1,32 +1,19 @@
-//! Small matrices, as an algebra for the chunked schedule.
+//! Small matrices, with a lane or a chunk of time in each element of a vector.
 //!
 //! Either pass takes a state `X` to `X @ scale + addend` over any span of steps. The scale is the
 //! same pass run from the identity, and the addend is that pass run from zero.
 
 use std::marker::PhantomData;
 
+use super::states::{Direction, States};
 use crate::error::Result;
-use crate::kernel::{Real, Tile, Tiles, copy, small};
-use crate::layout::{Block, Buffer, Forward, Sweep};
-use crate::schedule::{self, Algebra};
+use crate::kernel::{Across, Real, Tile, Tiles, small};
+use crate::layout::{Block, Sweep};
+use crate::schedule::{self, Algebra, Summarize};
 
-pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
-    run::<T>(Direction::Forward { exclusive: pass.exclusive }, &pass.sweep())
-}
-
-pub fn backward<T: Real>(sweep: &Sweep) -> Result<()> {
-    run::<T>(Direction::Backward, sweep)
-}
-
-fn run<T: Real>(direction: Direction, sweep: &Sweep) -> Result<()> {
+pub fn run<T: Real>(direction: Direction, sweep: &Sweep) -> Result<()> {
     let shape = [sweep.rows, sweep.factors().matrix().1, sweep.factors().dtype().parts()];
-    schedule::run(&Matrices::<T> { direction, shape, real: PhantomData }, sweep)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Direction {
-    Forward { exclusive: bool },
-    Backward,
+    schedule::chunked(&Matrices::<T> { direction, shape, real: PhantomData }, sweep)
 }
 
 struct Matrices<T> {
@@ -36,77 +23,48 @@ struct Matrices<T> {
     real: PhantomData<T>,
 }
 
-#[derive(Default)]
-struct States {
-    buffer: Buffer,
-    groups: usize,
-    /// No step has been taken from the identity.
-    fresh: bool,
-}
-
-impl<T: Real> Matrices<T> {
-    fn states<'a>(&self, states: &'a mut States) -> Tile<'a, T> {
-        Tile::matrices(&mut states.buffer, states.groups, self.shape)
-    }
-
-    fn scales<'a>(&self, buffer: &'a mut Buffer, groups: usize) -> Tile<'a, T> {
-        let [_, size, parts] = self.shape;
-        Tile::matrices(buffer, groups, [size, size, parts])
-    }
-
-    fn step(&self, state: &Tile<T>, tiles: &Tiles<T>, fresh: bool) {
-        match self.direction {
-            Direction::Forward { exclusive } => {
-                small::forward(state, &tiles.factors, tiles.out.as_ref(), exclusive, fresh)
-            }
-            Direction::Backward => small::backward(state, tiles),
-        }
-    }
-}
-
 impl<T: Real> Algebra for Matrices<T> {
-    type Real = T;
+    type Layout = Across<T>;
     type Carry = States;
-    /// Scales and addends.
-    type Summary = (Buffer, States);
 
-    fn start(&self, carry: &mut States, groups: usize, first: Option<Tile<T>>) {
-        (carry.groups, carry.fresh) = (groups, first.is_none());
-        let state = self.states(carry);
-        match first {
-            None if self.direction != Direction::Backward => state.fill_diagonal(T::one()),
-            _ => copy(state.block(), &first.map_or(state.block().zeros(), |first| *first.block())),
+    fn start(&self, carry: &mut States, groups: usize, first: Option<Tile<Across<T>>>) {
+        carry.start(self.direction, self.shape, groups, first);
+    }
+
+    fn sweep(&self, carry: &mut States, tiles: &Tiles<Across<T>>) {
+        let fresh = std::mem::take(&mut carry.fresh);
+        match self.direction {
+            Direction::Forward { exclusive } => small::forward(&carry.tile(), tiles, exclusive, fresh),
+            Direction::Backward => small::backward(&carry.tile(), tiles),
         }
     }
 
-    fn sweep(&self, carry: &mut States, tiles: &Tiles<T>) {
-        let fresh = std::mem::take(&mut carry.fresh);
-        self.step(&self.states(carry), tiles, fresh);
+    fn finish(&self, carry: &mut States, last: Tile<Across<T>>) {
+        last.fill(Some(&carry.tile()));
     }
+}
 
-    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<T>) {
-        addends.groups = tiles.factors.len(Block::GROUP);
-        let (scales, addends) = (self.scales(scales, addends.groups), self.states(addends));
-        small::empty_summary(&scales);
-        self.step(&scales, &Tiles { upstream: None, out: None, ..*tiles }, false);
-        copy(addends.block(), &addends.block().zeros());
+impl<T: Real> Summarize for Matrices<T> {
+    /// Scales and addends.
+    type Summary = (States, States);
+
+    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<Across<T>>) {
+        let (groups, [_, size, parts]) = (tiles.factors.len(Block::GROUP), self.shape);
+        scales.reshape::<Across<T>>(groups, [size, size, parts]).fill_diagonal(small::headroom());
+        self.sweep(scales, &Tiles { upstream: None, out: None, ..*tiles });
+        addends.reshape::<Across<T>>(groups, self.shape).fill(None);
         if tiles.upstream.is_some() {
-            self.step(&addends, &Tiles { out: None, ..*tiles }, false);
+            self.sweep(addends, &Tiles { out: None, ..*tiles });
         }
     }
 
     fn apply(&self, (scales, addends): &mut Self::Summary, carry: &mut States, starts: &mut States) -> bool {
-        starts.groups = carry.groups;
-        let (scales, ends) = (self.scales(scales, carry.groups), self.states(addends));
-        let safe = small::relay(&self.states(carry), &scales, &ends, &self.states(starts));
+        let scales = scales.tile::<Across<T>>();
+        let starts = starts.reshape(scales.len(Block::GROUP), self.shape);
+        let safe = small::relay(&carry.tile(), &scales, &addends.tile(), &starts);
         if safe {
             std::mem::swap(carry, addends);
-            carry.fresh = false;
         }
         safe
-    }
-
-    fn finish(&self, carry: &mut States, last: Tile<T>) {
-        copy(last.block(), self.states(carry).block());
     }
 }

@@ -1,0 +1,173 @@
+//! Numbers with a lane in each element of a vector.
+
+use fearless_simd::{f64x8, i64x8, prelude::*};
+
+use super::{Adjoints, Kernels, Magnitudes, Products, Watch};
+use crate::algebra::{Scaled, power_of_two};
+use crate::kernel::simd::vectorized;
+use crate::kernel::vector::{Real, splat};
+use crate::kernel::{Across, Tile, Tiles};
+use crate::layout::Block;
+
+/// Steps between renormalisations of the running product.
+const SPAN: usize = 8;
+
+/// Factors within this ratio of 1, and zeros, are tame: a span multiplies to within 2^±800,
+/// which leaves room for the whole range of `f32` inside that of `f64`.
+const TAME: f64 = power_of_two(100);
+
+impl<T: Real> Kernels for Across<T> {
+    fn forward(products: &mut [Products], x: &Tile<Self>, out: Option<&Tile<Self>>, exclusive: bool) {
+        match out {
+            None => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, None)),
+            Some(out) if exclusive => {
+                vectorized!(simd => multiply::<_, T, true>(simd, products, *x, Some(*out)))
+            }
+            Some(out) => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, Some(*out))),
+        }
+    }
+
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>) {
+        vectorized!(simd => pull_back(simd, adjoints, *tiles));
+    }
+
+    fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
+        vectorized!(simd => for (group, adjoints) in adjoints.iter_mut().enumerate() {
+            let [low, high] = T::widen(from.load(simd, [group, 0, 0, 0, 0]));
+            adjoints.values = [low.to_array(), high.to_array()];
+        });
+    }
+
+    fn store(adjoints: &[Adjoints], to: &Tile<Self>) {
+        vectorized!(simd => for (group, Adjoints { values: [low, high], .. }) in adjoints.iter().enumerate() {
+            to.store([group, 0, 0, 0, 0], T::narrow([f64x8::load_array(simd, *low), f64x8::load_array(simd, *high)]));
+        });
+    }
+}
+
+#[inline(always)]
+fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
+    simd: S,
+    products: &mut [Products],
+    x: Tile<Across<T>>,
+    out: Option<Tile<Across<T>>>,
+) {
+    let steps = x.len(Block::STEP);
+    for (group, products) in products.iter_mut().enumerate() {
+        for start in (0..steps).step_by(SPAN) {
+            // Two calls, so that the usual one has a constant length and unrolls.
+            let done = match steps - start {
+                SPAN.. => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, SPAN),
+                len => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, len),
+            };
+            if !done {
+                let span = start..steps.min(start + SPAN);
+                products.multiply_scaled(x.block(), out.as_ref().map(Tile::block), group, span, EXCLUSIVE);
+            }
+        }
+    }
+}
+
+/// Crosses one span if its factors are tame. Otherwise returns false, with nothing written.
+#[inline(always)]
+fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
+    simd: S,
+    products: &mut Products,
+    x: Tile<Across<T>>,
+    out: Option<Tile<Across<T>>>,
+    group: usize,
+    start: usize,
+    len: usize,
+) -> bool {
+    let x = x.narrow(Block::STEP, start..start + len);
+    let mut range = Magnitudes::<T::Line<S>>::new(simd);
+    for step in 0..len {
+        range.include(x.load(simd, [group, step, 0, 0, 0]));
+    }
+    if !range.are_within(TAME) {
+        return false;
+    }
+
+    // An output is `local * scale * rest`, where `local` starts from 1 in each span.
+    let one = f64x8::splat(simd, 1.0);
+    let (mut local, mut scale, mut rest) = ([one; 2], [one; 2], [one; 2]);
+    for half in 0..T::HALVES {
+        let exponent = i64x8::load_array(simd, products.exponents[half]);
+        let first = if T::HALVES == 1 { exponent >> 1 } else { exponent };
+        scale[half] = f64x8::load_array(simd, products.mantissas[half]) * powers_of_two(first);
+        rest[half] = powers_of_two(exponent - first);
+    }
+    let out = out.map(
+        #[inline(always)]
+        |out| out.narrow(Block::STEP, start..start + len),
+    );
+    for step in 0..len {
+        let factors = T::widen(x.load(simd, [group, step, 0, 0, 0]));
+        let mut outputs = local;
+        for half in 0..T::HALVES {
+            local[half] *= factors[half];
+            outputs[half] = if EXCLUSIVE { outputs[half] } else { local[half] } * scale[half];
+            if T::HALVES == 1 {
+                outputs[half] *= rest[half];
+            }
+        }
+        if let Some(out) = out {
+            out.store([group, step, 0, 0, 0], T::narrow(outputs));
+        }
+    }
+
+    // This is `Scaled::new` on vectors. A tame span cannot make a subnormal mantissa.
+    for (half, &local) in local[..T::HALVES].iter().enumerate() {
+        let product = f64x8::load_array(simd, products.mantissas[half]) * local;
+        let (bits, normal): (i64x8<S>, _) = (product.bitcast(), product.is_normal());
+        let field = Scaled::FIELD as i64;
+        let exponent =
+            i64x8::load_array(simd, products.exponents[half]) + ((bits & field) >> 52) - Scaled::BIAS;
+        let mantissa: f64x8<S> = (bits & !field | Scaled::BIAS << 52).bitcast();
+        products.mantissas[half] = normal.select(mantissa, product).to_array();
+        products.exponents[half] = normal.select(exponent, i64x8::splat(simd, 0)).to_array();
+    }
+    true
+}
+
+/// Zero below the normal range, and the largest power above it.
+#[inline(always)]
+fn powers_of_two<S: Simd>(exponent: i64x8<S>) -> f64x8<S> {
+    ((exponent.max(-1023).min(1023) + 1023) << 52).bitcast()
+}
+
+#[inline(always)]
+fn pull_back<S: Simd, T: Real>(simd: S, adjoints: &mut [Adjoints], tiles: Tiles<Across<T>>) {
+    let zero: T::Line<S> = splat(simd, 0.0);
+    for (group, adjoints) in adjoints.iter_mut().enumerate() {
+        let mut s =
+            [f64x8::load_array(simd, adjoints.values[0]), f64x8::load_array(simd, adjoints.values[1])];
+        let mut watch = Watch::<S, T>::new(simd);
+        for step in 0..tiles.factors.len(Block::STEP) {
+            let index = [group, step, 0, 0, 0];
+            let x = tiles.factors.load(simd, index);
+            let g = if let Some(upstream) = tiles.upstream { upstream.load(simd, index) } else { zero };
+            if let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) {
+                let y = prefixes.load(simd, index);
+                let [low, high] = T::widen(y);
+                let gradient = T::narrow([low * s[0], high * s[1]]);
+                watch.gradient(y, gradient);
+                out.store(index, gradient);
+            }
+            watch.factors.include(x);
+            let (x, g) = (T::widen(x), T::widen(g));
+            for half in 0..T::HALVES {
+                watch.adjoints[half].include(s[half]);
+                s[half] = s[half].mul_add(x[half], g[half]);
+            }
+        }
+        adjoints.doubts.add(watch.doubts(
+            #[inline(always)]
+            |lanes| lanes,
+        ));
+        for (half, s) in s[..T::HALVES].iter().enumerate() {
+            adjoints.values[half] = s.to_array();
+            adjoints.doubts.broken |= (!s.is_finite()).to_bitmask() << (8 * half);
+        }
+    }
+}

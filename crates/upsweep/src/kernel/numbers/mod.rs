@@ -1,0 +1,206 @@
+//! Products of real numbers, in `f64`, behind range guards.
+
+mod across;
+mod along;
+
+use fearless_simd::prelude::*;
+
+use super::vector::{Real, splat};
+use super::{Layout, Tile, Tiles};
+use crate::algebra::{Scaled, power_of_two};
+use crate::layout::Block;
+
+/// The two passes, for one layout. Each takes the carry of every group across its tiles.
+pub trait Kernels: Layout {
+    /// `y[i] = y[i-1] * x[i]`
+    fn forward(products: &mut [Products], x: &Tile<Self>, out: Option<&Tile<Self>>, exclusive: bool);
+
+    /// `grad[i] = y[i-1] * s[i]` and `s[i-1] = g[i-1] + s[i] * x[i]`
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>);
+
+    /// Sets the adjoints to a tile of one step.
+    fn load(adjoints: &mut [Adjoints], from: &Tile<Self>);
+
+    /// Rounds the adjoints into a tile of one step.
+    fn store(adjoints: &[Adjoints], to: &Tile<Self>);
+}
+
+/// The running products of one group of lanes, each a [`Scaled`].
+#[derive(Clone, Copy)]
+pub struct Products {
+    mantissas: [[f64; 8]; 2],
+    exponents: [[i64; 8]; 2],
+}
+
+impl Products {
+    pub const ONE: Self =
+        Self { mantissas: [[Scaled::ONE.mantissa; 8]; 2], exponents: [[Scaled::ONE.exponent; 8]; 2] };
+
+    #[inline(always)]
+    pub fn get(&self, lane: usize) -> Scaled {
+        Scaled {
+            mantissa: self.mantissas.as_flattened()[lane],
+            exponent: self.exponents.as_flattened()[lane],
+        }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, lane: usize, product: Scaled) {
+        self.mantissas.as_flattened_mut()[lane] = product.mantissa;
+        self.exponents.as_flattened_mut()[lane] = product.exponent;
+    }
+
+    /// The rescue: the plain loop over some steps of one group, on numbers without a range.
+    #[cold]
+    #[inline(never)]
+    fn multiply_scaled(
+        &mut self,
+        x: &Block,
+        out: Option<&Block>,
+        group: usize,
+        steps: std::ops::Range<usize>,
+        exclusive: bool,
+    ) {
+        for step in steps {
+            for lane in 0..x.len(Block::LANE) {
+                let (index, before) = ([group, step, 0, 0, 0, lane], self.get(lane));
+                let after = before * x.get(index).into();
+                self.set(lane, after);
+                if let Some(out) = out {
+                    out.set(index, if exclusive { before } else { after }.to_f64());
+                }
+            }
+        }
+    }
+}
+
+/// An adjoint that is not below this can take 16 factors that are not below [`FAINT_FACTOR`]
+/// without underflow.
+pub const FAINT_ADJOINT: f64 = power_of_two(-200);
+const FAINT_FACTOR: f64 = power_of_two(-50);
+
+/// The running adjoints of one group of lanes, and what there is to doubt about them.
+#[derive(Clone, Copy, Default)]
+pub struct Adjoints {
+    pub values: [[f64; 8]; 2],
+    pub doubts: Doubts,
+}
+
+/// Three reasons to distrust a gradient, each with a bit for every lane.
+#[derive(Clone, Copy, Default)]
+pub struct Doubts {
+    /// Something was not finite, or a prefix underflowed where its adjoint is large.
+    pub broken: u64,
+    /// An adjoint may have underflowed.
+    pub faint: u64,
+    /// Something might magnify that error.
+    pub grows: u64,
+}
+
+impl Doubts {
+    /// The lanes whose gradients cannot be trusted.
+    pub fn lanes(self) -> u64 {
+        self.broken | self.faint & self.grows
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.broken |= other.broken;
+        self.faint |= other.faint;
+        self.grows |= other.grows;
+    }
+
+    /// The doubts of any lane, all on the first.
+    #[inline(always)]
+    pub fn together(self) -> Self {
+        Self {
+            broken: (self.broken != 0).into(),
+            faint: (self.faint != 0).into(),
+            grows: (self.grows != 0).into(),
+        }
+    }
+}
+
+/// What a backward kernel has seen, in each element of its vectors.
+struct Watch<S: Simd, T: Real> {
+    factors: Magnitudes<T::Line<S>>,
+    adjoints: [Magnitudes<fearless_simd::f64x8<S>>; 2],
+    /// Here the least includes zero, which may be an underflow.
+    prefixes: Magnitudes<T::Line<S>>,
+    /// Zero, until a gradient is not finite.
+    poison: T::Line<S>,
+}
+
+impl<S: Simd, T: Real> Watch<S, T> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        let (narrow, wide) = (Magnitudes::new(simd), Magnitudes::new(simd));
+        Self { factors: narrow, adjoints: [wide; 2], prefixes: narrow, poison: splat(simd, 0.0) }
+    }
+
+    #[inline(always)]
+    fn gradient(&mut self, prefix: T::Line<S>, gradient: T::Line<S>) {
+        self.prefixes.least = prefix.abs().min(self.prefixes.least);
+        self.prefixes.most = prefix.abs().max(self.prefixes.most);
+        self.poison = gradient.mul_add(T::zero(), self.poison);
+    }
+
+    /// `merge` turns a bit for each element of a vector into a bit for each lane.
+    #[inline(always)]
+    fn doubts(&self, merge: impl Fn(u64) -> u64) -> Doubts {
+        // A prefix that underflowed is off by one subnormal at most. Times an adjoint up to
+        // `large`, that is still below the smallest normal number, which is allowed.
+        let large = 0.5 / T::epsilon().into();
+        let [low, high] = self.adjoints;
+        let s_large =
+            merge(low.most.simd_gt(large).to_bitmask() | high.most.simd_gt(large).to_bitmask() << 8);
+        let s_faint = low.least.simd_lt(FAINT_ADJOINT).to_bitmask()
+            | high.least.simd_lt(FAINT_ADJOINT).to_bitmask() << 8;
+        let y_lost = merge(self.prefixes.least.simd_lt(T::min_positive_value()).to_bitmask());
+        // Each of N underflows is off by 2^-1075, so prefixes up to 2^12 leave room for N = 2^40.
+        let grows = self.factors.most.simd_gt(T::one()) | self.prefixes.most.simd_gt(T::from_f64(4096.0));
+        Doubts {
+            broken: merge(self.poison.is_nan().to_bitmask()) | y_lost & s_large,
+            faint: merge(s_faint | self.factors.least.simd_lt(T::from_f64(FAINT_FACTOR)).to_bitmask()),
+            grows: merge(grows.to_bitmask()) | s_large,
+        }
+    }
+}
+
+/// The least magnitude that is not zero, and the greatest, of 1 and all that was included.
+#[derive(Clone, Copy)]
+struct Magnitudes<V> {
+    least: V,
+    most: V,
+}
+
+impl<V> Magnitudes<V> {
+    #[inline(always)]
+    fn new<S: Simd>(simd: S) -> Self
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        Self { least: splat(simd, 1.0), most: splat(simd, 1.0) }
+    }
+
+    #[inline(always)]
+    fn include<S: Simd>(&mut self, value: V)
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (magnitude, zero): (V, V) = (value.abs(), splat(value.token(), 0.0));
+        self.least = value.simd_eq(zero).select(self.least, magnitude.min(self.least));
+        self.most = magnitude.max(self.most);
+    }
+
+    /// Whether no element's are further from 1 than `ratio`.
+    #[inline(always)]
+    fn are_within<S: Simd>(self, ratio: f64) -> bool
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (floor, ceiling): (V, V) =
+            (splat(self.most.token(), 1.0 / ratio), splat(self.most.token(), ratio));
+        (self.least.simd_ge(floor) & self.most.simd_le(ceiling)).all_true()
+    }
+}

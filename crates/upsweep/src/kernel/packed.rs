@@ -1,0 +1,261 @@
+//! Products of tiny square matrices that are contiguous in memory, each held whole in registers.
+//!
+//! A product is `Σⱼ shuffle(X) * shuffle(Y)`. The shuffles are constants, so transposing, taking
+//! the other side and pairing complex parts are all free. Memory is read once, in order.
+
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+
+use super::simd::vectorized;
+use super::vector::{Real, splat};
+use super::{Packed, Tile, Tiles};
+use crate::layout::Block;
+
+/// The sizes that have a kernel here.
+pub const SIZES: std::ops::RangeInclusive<usize> = 2..=4;
+
+/// Calls a method of [`Shape`], for the size and kind of `$factors`.
+macro_rules! shaped {
+    ($factors:expr, $left:expr, $method:ident $arguments:tt) => {
+        shaped!($factors, $left, $method $arguments for
+            (2, 1, Four), (3, 1, Eight), (4, 1, Line), (2, 2, Eight), (3, 2, Line), (4, 2, Line))
+    };
+    ($factors:expr, $left:expr, $method:ident $arguments:tt for $(($d:literal, $p:literal, $vector:ident)),*) => {
+        match ($factors.len(Block::COL), $factors.len(Block::PART), $left) {
+            $(($d, $p, false) => vectorized!(simd => Shape::<_, T::$vector<_>, $d, $p, false>(simd, PhantomData).$method $arguments),
+            ($d, $p, true) => vectorized!(simd => Shape::<_, T::$vector<_>, $d, $p, true>(simd, PhantomData).$method $arguments),)*
+            _ => unreachable!("not one of `SIZES`"),
+        }
+    };
+}
+
+/// `Y[i] = Y[i-1] @ A[i]`, on transposes if `left`.
+/// If `fresh`, the state is the identity and the first product is a copy.
+pub fn forward<T: Real>(
+    state: &Tile<Packed<T>>,
+    tiles: &Tiles<Packed<T>>,
+    left: bool,
+    exclusive: bool,
+    fresh: bool,
+) {
+    shaped!(tiles.factors, left, forward(*state, *tiles, exclusive, fresh));
+}
+
+/// `gradA[i] = Y[i-1]ᴴ @ S[i]` and `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`, on transposes if `left`.
+///
+/// An entry of `S` that is zero adds nothing, even against infinity or NaN.
+pub fn backward<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, left: bool) {
+    shaped!(tiles.factors, left, backward(*state, *tiles));
+}
+
+/// `D`×`D` matrices of `P`-part numbers in vectors `V`, stored by columns if `TRANSPOSED`.
+#[derive(Clone, Copy)]
+struct Shape<S, V, const D: usize, const P: usize, const TRANSPOSED: bool>(S, PhantomData<V>);
+
+/// A matrix in up to four vectors. The last in use overlaps the one before, to end where it does.
+type Matrix<V> = [V; 4];
+
+/// Which factor of a product is conjugated and transposed. The other is then the adjoint.
+const NEITHER: u8 = 0;
+const FIRST: u8 = 1;
+const SECOND: u8 = 2;
+
+#[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
+impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: usize, const TRANSPOSED: bool>
+    Shape<S, V, D, P, TRANSPOSED>
+{
+    const NUMBERS: usize = D * D * P;
+    const VECTORS: usize = Self::NUMBERS.div_ceil(V::LEN);
+
+    /// A step is a short chain of dependent instructions, so a few lanes advance together.
+    #[inline(always)]
+    fn forward(self, state: Tile<Packed<T>>, tiles: Tiles<Packed<T>>, exclusive: bool, fresh: bool) {
+        let (mut group, groups) = (0, state.len(Block::GROUP));
+        while group < groups {
+            group += match groups - group {
+                4.. if Self::VECTORS == 1 => self.multiply::<4>(state, tiles, group, exclusive, fresh),
+                2.. if Self::VECTORS == 2 => self.multiply::<2>(state, tiles, group, exclusive, fresh),
+                _ => self.multiply::<1>(state, tiles, group, exclusive, fresh),
+            };
+        }
+    }
+
+    /// Takes `LANES` lanes from `group` on across all steps. Returns `LANES`.
+    #[inline(always)]
+    fn multiply<const LANES: usize>(
+        self,
+        state: Tile<Packed<T>>,
+        Tiles { factors, out, .. }: Tiles<Packed<T>>,
+        group: usize,
+        exclusive: bool,
+        fresh: bool,
+    ) -> usize {
+        let mut y = [self.zero(); LANES];
+        for lane in 0..LANES {
+            y[lane] = self.load(state, group + lane, 0);
+        }
+        for step in 0..factors.len(Block::STEP) {
+            for lane in 0..LANES {
+                let (before, a) = (y[lane], self.load(factors, group + lane, step));
+                y[lane] = if fresh && step == 0 { a } else { self.product::<NEITHER, false>(before, a) };
+                if let Some(out) = out {
+                    Self::store(out, group + lane, step, if exclusive { before } else { y[lane] });
+                }
+            }
+        }
+        for lane in 0..LANES {
+            Self::store(state, group + lane, 0, y[lane]);
+        }
+        LANES
+    }
+
+    #[inline(always)]
+    fn backward(self, state: Tile<Packed<T>>, tiles: Tiles<Packed<T>>) {
+        let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) else {
+            unreachable!("a backward leg has both")
+        };
+        // Against time, so that memory is read in one direction.
+        for group in (0..state.len(Block::GROUP)).rev() {
+            let mut s = self.load(state, group, 0);
+            for step in 0..tiles.factors.len(Block::STEP) {
+                let (a, y) = (self.load(tiles.factors, group, step), self.load(prefixes, group, step));
+                let (mut gradient, mut next) = self.pull_back::<false>(y, s, a);
+                let mut finite = (gradient[0] + next[0]).is_finite();
+                for v in 1..Self::VECTORS {
+                    finite &= (gradient[v] + next[v]).is_finite();
+                }
+                if !finite.all_true() {
+                    std::hint::cold_path();
+                    (gradient, next) = self.pull_back::<true>(y, s, a);
+                }
+                s = next;
+                if let Some(upstream) = tiles.upstream {
+                    let g = self.load(upstream, group, step);
+                    for v in 0..Self::VECTORS {
+                        s[v] += g[v];
+                    }
+                }
+                Self::store(out, group, step, gradient);
+            }
+            Self::store(state, group, 0, s);
+        }
+    }
+
+    /// The two adjoint rules of `Y @ A`: `Yᴴ @ S` and `S @ Aᴴ`.
+    #[inline(always)]
+    fn pull_back<const MASKED: bool>(
+        self,
+        y: Matrix<V>,
+        s: Matrix<V>,
+        a: Matrix<V>,
+    ) -> (Matrix<V>, Matrix<V>) {
+        (self.product::<FIRST, MASKED>(y, s), self.product::<SECOND, MASKED>(s, a))
+    }
+
+    /// `x @ y`, with one of them `ADJOINT`. If `MASKED`, zeros of the other drop their terms.
+    #[inline(always)]
+    fn product<const ADJOINT: u8, const MASKED: bool>(self, x: Matrix<V>, y: Matrix<V>) -> Matrix<V> {
+        let mut product = self.zero();
+        for v in 0..Self::VECTORS {
+            // Two sums, to halve the chain: over the real and imaginary parts of `x`, or else
+            // over even and odd `j`.
+            let mut sums = [product[v]; 2];
+            for term in 0..D * P {
+                let [first, second] = &Self::SHUFFLES[ADJOINT as usize][v][term];
+                let (mut first, mut second) = (self.shuffle(x, first), self.shuffle(y, second));
+                if MASKED && ADJOINT == FIRST {
+                    first = second.simd_eq(T::zero()).select(second, first);
+                } else if MASKED {
+                    second = first.simd_eq(T::zero()).select(first, second);
+                }
+                sums[term % 2] =
+                    if term < 2 { first * second } else { first.mul_add(second, sums[term % 2]) };
+            }
+            let conjugator = V::from_fn(
+                self.0,
+                #[inline(always)]
+                |element| if element % 2 == 0 { T::one() } else { -T::one() },
+            );
+            product[v] = match ADJOINT {
+                _ if P == 1 => sums[0] + sums[1],
+                NEITHER => sums[1].mul_add(-conjugator, sums[0]),
+                FIRST => sums[1].mul_add(conjugator, sums[0]),
+                _ => sums[0].mul_add(conjugator, sums[1]),
+            };
+        }
+        product
+    }
+
+    /// For each kind of product, vector of its result and term of the sum, the bytes of `x` and
+    /// of `y` that meet.
+    const SHUFFLES: [[[[[u8; 64]; 2]; 8]; 4]; 3] = {
+        let mut shuffles = [[[[[0; 64]; 2]; 8]; 4]; 3];
+        let (size, terms) = (size_of::<T>(), D * P);
+        let mut index = 0;
+        while index < 3 * Self::VECTORS * terms * V::LEN * size {
+            let (byte, element) = (index % size, index / size % V::LEN);
+            let outer = index / size / V::LEN;
+            let (term, v, adjoint) =
+                (outer % terms, outer / terms % Self::VECTORS, outer / terms / Self::VECTORS);
+            let (number, j, half) = (Self::start(v) + element, term / P, term % P);
+            let (major, minor, part) = (number / P / D, number / P % D, number % P);
+            let (row, col) = if TRANSPOSED { (minor, major) } else { (major, minor) };
+            let first = Self::position(if adjoint == FIRST as usize { (j, row) } else { (row, j) }, half);
+            let second =
+                Self::position(if adjoint == SECOND as usize { (col, j) } else { (j, col) }, part ^ half);
+            shuffles[adjoint][v][term][0][element * size + byte] = (first * size + byte) as u8;
+            shuffles[adjoint][v][term][1][element * size + byte] = (second * size + byte) as u8;
+            index += 1;
+        }
+        shuffles
+    };
+
+    /// Where one part of one entry is among a matrix's vectors.
+    const fn position((row, col): (usize, usize), part: usize) -> usize {
+        let number = if TRANSPOSED { col * D + row } else { row * D + col } * P + part;
+        number / V::LEN * V::LEN + number - Self::start(number / V::LEN)
+    }
+
+    /// The first number in a matrix's `v`th vector.
+    #[inline(always)]
+    const fn start(v: usize) -> usize {
+        if (v + 1) * V::LEN > Self::NUMBERS { Self::NUMBERS - V::LEN } else { v * V::LEN }
+    }
+
+    #[inline(always)]
+    fn shuffle(self, [a, b, c, d]: Matrix<V>, bytes: &[u8; 64]) -> V {
+        let width = V::ByteVector::LEN;
+        let bytes = V::ByteVector::from_slice(self.0, &bytes[..width]);
+        match Self::VECTORS {
+            1 => a.swizzle_dyn(bytes),
+            2 => a.concat_swizzle_dyn(b, bytes),
+            _ => {
+                let (low, high) =
+                    (a.concat_swizzle_dyn(b, bytes), c.concat_swizzle_dyn(d, bytes - (2 * width) as u8));
+                V::from_bytes(bytes.simd_lt((2 * width) as u8).select(low.to_bytes(), high.to_bytes()))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Matrix<V> {
+        [splat(self.0, 0.0); 4]
+    }
+
+    #[inline(always)]
+    fn load(self, tile: Tile<Packed<T>>, group: usize, step: usize) -> Matrix<V> {
+        let mut matrix = self.zero();
+        for v in 0..Self::VECTORS {
+            matrix[v] = tile.load(self.0, group, step, Self::start(v));
+        }
+        matrix
+    }
+
+    #[inline(always)]
+    fn store(tile: Tile<Packed<T>>, group: usize, step: usize, matrix: Matrix<V>) {
+        for v in 0..Self::VECTORS {
+            tile.store(group, step, Self::start(v), matrix[v]);
+        }
+    }
+}
