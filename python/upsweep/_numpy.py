@@ -32,6 +32,9 @@ def forward(scan: Scan, x: Any, initial: Any, out: Any) -> Array:
 
 
 def backward(scan: Scan, grad: Any, x: Any, initial: Any, output: Any) -> Array | tuple[Array, Array]:
+    plain = initial is None and type(x) is type(grad) is type(output) is np.ndarray
+    if plain and x.dtype is grad.dtype is output.dtype and x.dtype in INEXACT:
+        return scan.backward(grad, x, None, output)[0]
     x = as_array(input_name(scan), x)
     dtype = _promote(x, initial)
     dtype = FLOAT64 if dtype == INT64 else dtype
@@ -50,7 +53,9 @@ def backward(scan: Scan, grad: Any, x: Any, initial: Any, output: Any) -> Array 
     state_grad = _sum_to_shape(state_grad, state.shape)
     if type(initial) in (bool, int, float):
         return _as_gradient_of(x, x_grad), state_grad.real
-    return _as_gradient_of(x, x_grad), state_grad if type(initial) is complex else _as_gradient_of(state, state_grad)
+    return _as_gradient_of(x, x_grad), state_grad if type(initial) is complex else _as_gradient_of(
+        state, state_grad
+    )
 
 
 def input_name(scan: Scan) -> str:
@@ -83,7 +88,12 @@ def as_array(name: str, value: Any) -> Array:
             raise ValueError(f"{name} is ragged, but must be a rectangular array: {error}") from None
     array: Array = value
     dtype = array.dtype
-    if dtype in INEXACT or dtype.kind in "biu" or dtype.newbyteorder("=") in INEXACT or dtype.name == "bfloat16":
+    if (
+        dtype in INEXACT
+        or dtype.kind in "biu"
+        or dtype.newbyteorder("=") in INEXACT
+        or dtype.name == "bfloat16"
+    ):
         return array
     raise TypeError(
         f"{name} has dtype {dtype}, but must hold booleans, or integers, floats or complex numbers"
@@ -98,7 +108,9 @@ def _promote(x: Array, initial: Any) -> np.dtype[Any]:
         pass
     elif initial is not None:
         other = initial if type(initial) in (float, complex) else as_array("initial", initial).dtype
-        both_integers = dtype.kind in "biu" and np.dtype(type(other) if np.isscalar(other) else other).kind in "biu"
+        both_integers = (
+            dtype.kind in "biu" and np.dtype(type(other) if np.isscalar(other) else other).kind in "biu"
+        )
         dtype = INT64 if both_integers else np.result_type(dtype, other)
     return INT64 if dtype.kind in "biu" else dtype if dtype.isnative else dtype.newbyteorder("=")
 

@@ -6,7 +6,9 @@ from typing import Any
 from ._native import Scan
 
 
-def tangent(run: Callable[..., Any], xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, dinitial: Any) -> Any:
+def tangent(
+    run: Callable[..., Any], xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, dinitial: Any
+) -> Any:
     """The derivative of `run(scan, x, initial)` along `(dx, dinitial)`, in the array namespace `xp`.
 
     It is a product of dual numbers, written as block matrices:
@@ -14,7 +16,9 @@ def tangent(run: Callable[..., Any], xp: Any, scan: Scan, x: Any, initial: Any, 
     """
     numbers, ndim = scan.operation == "cumprod", x.ndim
     if numbers:
-        x, dx, initial, dinitial = (v if v is None else v[..., None, None] for v in (x, dx, initial, dinitial))
+        x, dx, initial, dinitial = (
+            v if v is None else v[..., None, None] for v in (x, dx, initial, dinitial)
+        )
     size = x.shape[-1]
     if initial is None:
         initial = xp.eye(size, dtype=x.dtype)

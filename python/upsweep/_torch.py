@@ -12,14 +12,32 @@ from torch.utils.dlpack import to_dlpack
 from . import _numpy, _rules
 from ._native import Scan
 
-INEXACT = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128])
+INEXACT = frozenset(
+    [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
+)
 EXACT = frozenset(
-    [torch.bool, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64]
+    [
+        torch.bool,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+        torch.uint8,
+        torch.uint16,
+        torch.uint32,
+        torch.uint64,
+    ]
 )
 
 
 def forward(scan: Scan, x: Any, initial: Any, out: Any = None) -> Tensor:
-    if not (type(x) is Tensor and x.dtype in INEXACT and x.is_cpu and x.layout is torch.strided and initial is None):
+    if not (
+        type(x) is Tensor
+        and x.dtype in INEXACT
+        and x.is_cpu
+        and x.layout is torch.strided
+        and initial is None
+    ):
         x, initial = _promote(_numpy.input_name(scan), x, initial)
     if out is not None:
         return _forward_into(scan, x, initial, out)
@@ -53,7 +71,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         x, initial, output = ctx.saved_tensors
-        if torch.is_grad_enabled() or _has_tangent(grad) or _has_tangent(x) or _has_tangent(initial):
+        if torch.is_grad_enabled() or _has_tangent(grad, x, initial):
             output = None if output is None else output.detach()
             return None, *_Gradient.apply(ctx.scan, grad, x, initial, output)  # type: ignore[no-untyped-call]
         return None, *_pull_back(ctx.scan, grad, x, initial, output)
@@ -70,7 +88,9 @@ class _Gradient(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, scan: Scan, grad: Tensor, x: Tensor, initial: Tensor | None, output: Tensor | None) -> Any:
+    def forward(
+        ctx: Any, scan: Scan, grad: Tensor, x: Tensor, initial: Tensor | None, output: Tensor | None
+    ) -> Any:
         ctx.scan = scan
         ctx.save_for_backward(grad, x, initial)
         ctx.save_for_forward(grad, x, initial)
@@ -95,7 +115,11 @@ def _second_order(
     recording = torch.is_grad_enabled()
     with torch.enable_grad():  # type: ignore[no-untyped-call]
         # Fresh views, so that the gradient does not follow what `dx` owes to `x`.
-        points = [v.view_as(v) if v.requires_grad else v.detach().requires_grad_() for v in (x, initial) if v is not None]
+        points = [
+            v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
+            for v in (x, initial)
+            if v is not None
+        ]
         tangent = _rules.tangent(forward, torch, scan, points[0], (*points, None)[1], dx, dinitial)
         gradients = torch.autograd.grad(tangent, points, grad, create_graph=recording)
     return tangent, gradients[0], (*gradients, None)[1]
@@ -107,7 +131,9 @@ def _forward_into(scan: Scan, x: Tensor, initial: Tensor | None, out: Any) -> Te
     if _as_tensor("out", out).dtype != x.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {x.dtype}")
     if any(_is_differentiated(tensor) for tensor in (x, initial, out) if tensor is not None):
-        raise ValueError("out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()")
+        raise ValueError(
+            "out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()"
+        )
     target = out.resolve_conj().resolve_neg()
     scan.forward(_lend(x), _lend(initial), to_dlpack(target))
     if target is not out:
@@ -120,8 +146,10 @@ def _is_differentiated(tensor: Tensor) -> bool:
     return (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor)
 
 
-def _has_tangent(tensor: Tensor | None) -> bool:
-    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+def _has_tangent(*tensors: Tensor | None) -> bool:
+    if forward_ad._current_level < 0:
+        return False
+    return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
 
 
 def _lend(tensor: Tensor | None) -> object:
@@ -170,7 +198,11 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(tensor, torch.masked.MaskedTensor):
         raise TypeError(f"{name} is a masked tensor, but must have no mask; use its to_tensor() method")
     if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError(f"{name} is a {tensor.layout} tensor on {tensor.device}, but must be dense and on the CPU")
+        raise TypeError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}, but must be dense and on the CPU"
+        )
     if tensor.dtype not in INEXACT and tensor.dtype not in EXACT:
-        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be integer, float16 to float64, complex64 or complex128")
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype}, but must be integer, float16 to float64, complex64 or complex128"
+        )
     return tensor

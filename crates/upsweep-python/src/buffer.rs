@@ -1,24 +1,14 @@
-//! Views of NumPy arrays and DLPack capsules, and new NumPy arrays.
-
-use std::ffi::c_void;
-use std::ptr::null_mut;
+//! Views of NumPy arrays and DLPack capsules.
 
 use dlpark::ffi::{DLDataTypeCode, DLDeviceType, DLManagedTensor};
-use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods, dtype};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use upsweep::Error;
 use upsweep::raw::{Array, Axis, DType};
 
-use crate::{Object, exception};
-
-/// NumPy aligns to 16 bytes, which splits every vector over two cache lines.
-const ALIGNMENT: usize = 64;
-
-/// Results smaller than this are not worth a second Python object to align them.
-const SMALLEST_ALIGNED: usize = 1 << 16;
+use crate::Object;
 
 /// Views a NumPy array, or the tensor in an unused DLPack capsule, which keeps owning it.
 pub fn view<'a>(object: &'a Object) -> PyResult<Array<'a>> {
@@ -83,69 +73,4 @@ fn view_capsule<'a>(capsule: &'a Bound<PyCapsule>) -> PyResult<Array<'a>> {
     let data = tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize);
     // SAFETY: the capsule keeps the tensor alive, and DLPack's strides count elements.
     Ok(unsafe { Array::from_raw(data, dtype, (0..ndim).map(axis), true) })
-}
-
-/// An uninitialised C-ordered array. NumPy's allocator asks for huge pages, which makes the
-/// first write to a large result several times faster.
-pub fn allocate<'py>(like: &Object<'py>, element: DType, shape: &[usize]) -> PyResult<Object<'py>> {
-    let py = like.py();
-    let descr = match (like.cast::<PyUntypedArray>(), element) {
-        (Ok(array), _) => array.dtype(),
-        (_, DType::Float16) => PyArrayDescr::new(py, "float16")?,
-        (_, DType::BFloat16) => dtype::<u16>(py),
-        (_, DType::Float32) => dtype::<f32>(py),
-        (_, DType::Float64) => dtype::<f64>(py),
-        (_, DType::Complex64) => dtype::<numpy::Complex32>(py),
-        (_, DType::Complex128) => dtype::<numpy::Complex64>(py),
-        (_, DType::Int64) => dtype::<i64>(py),
-    };
-    let bytes = shape.iter().fold(element.size(), |bytes, &len| bytes.saturating_mul(len));
-    if bytes > isize::MAX as usize - ALIGNMENT {
-        return Err(exception(Error::OutOfMemory { shape: shape.to_vec() }));
-    }
-    // SAFETY: NumPy allocates for a null address. The other lies in `base`, with room for the
-    // shape, and `base` lives as long as the array that it is given to.
-    unsafe {
-        if bytes < SMALLEST_ALIGNED {
-            return new_array(descr, shape, null_mut());
-        }
-        let base = new_array(dtype::<u8>(py), &[bytes + ALIGNMENT], null_mut())?;
-        let start = (*npyffi::_PyArray_GET_ITEM_DATA(base.as_ptr().cast())).data;
-        let array = new_array(descr, shape, start.add(start.align_offset(ALIGNMENT)).cast())?;
-        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), base.into_ptr()) {
-            0 => Ok(array),
-            _ => Err(PyErr::fetch(py)),
-        }
-    }
-}
-
-/// # Safety
-///
-/// `data` is null, or has room for the array and outlives it.
-unsafe fn new_array<'py>(
-    descr: Bound<'py, PyArrayDescr>,
-    shape: &[usize],
-    data: *mut c_void,
-) -> PyResult<Object<'py>> {
-    let py = descr.py();
-    let flags = if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
-    // SAFETY: the caller's. NumPy only reads the shape, and takes over the descriptor.
-    unsafe {
-        let (class, dims) = (
-            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            shape.as_ptr().cast::<npy_intp>().cast_mut(),
-        );
-        let array = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            class,
-            descr.into_dtype_ptr(),
-            shape.len() as _,
-            dims,
-            null_mut(),
-            data,
-            flags,
-            null_mut(),
-        );
-        Bound::from_owned_ptr_or_err(py, array)
-    }
 }

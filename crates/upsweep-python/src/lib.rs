@@ -1,13 +1,15 @@
 //! `upsweep._native`: buffers in, buffers out, no mathematics.
 
 mod buffer;
+mod results;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use upsweep::raw::{Call, Operation, Options};
 use upsweep::{Error, Side};
 
-use buffer::{allocate, view};
+use buffer::view;
+use results::allocate;
 
 type Object<'py> = Bound<'py, PyAny>;
 

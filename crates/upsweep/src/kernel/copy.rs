@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::transpose::{Ends, Move, move_planes};
 use crate::algebra::DType;
-use crate::layout::{Block, LINE, Operand, Walk};
+use crate::layout::{Block, Operand, Walk};
 
 /// Copies between two blocks of one shape that do not overlap. They have the same type, or one is
 /// `f32` and the other half precision. An axis on which `to` repeats is copied once.
@@ -139,42 +139,10 @@ pub fn copy_operand(to: &Operand, from: Option<&Operand>) {
     }
 }
 
-/// Fills one matrix with the rows of the identity from `first_row` on.
-pub fn fill_identity(matrix: &Block, first_row: usize) {
-    copy(matrix, &matrix.zeros());
-    for row in 0..matrix.len(Block::ROW) {
-        matrix.set([0, 0, row, first_row + row, 0, 0], 1.0);
-    }
-}
-
-/// Memory that is about to be needed, which a busy kernel asks for a little at a time.
-#[derive(Default)]
-pub struct Lookahead(smallvec::SmallVec<[(*const u8, usize); 4]>);
-
-impl Lookahead {
-    /// Adds `block`, if it fills most of the span that it lies in.
-    pub fn add(&mut self, block: &Block) {
-        let (mut start, mut span, mut bytes) = (block.data().cast_const(), 0, block.dtype().size());
-        for axis in block.axes() {
-            let reach = axis.len.saturating_sub(1) as isize * axis.stride;
-            start = start.wrapping_offset(reach.min(0));
-            span += reach.unsigned_abs();
-            bytes *= axis.len;
-        }
-        if span < 2 * bytes {
-            self.0.push((start, span / LINE + 1));
-        }
-    }
-
-    /// Hands over a span of up to `most` lines, which are then the caller's to ask for.
-    #[inline(always)]
-    pub fn take(&mut self, most: usize) -> (*const u8, usize) {
-        let Some((next, left)) = self.0.last_mut() else { return (std::ptr::null(), 0) };
-        let span = (*next, most.min(*left));
-        (*next, *left) = (next.wrapping_add(span.1 * LINE), *left - span.1);
-        if *left == 0 {
-            self.0.pop();
-        }
-        span
+/// Sets each group's one matrix to the identity.
+pub fn fill_identity(matrices: &Block) {
+    copy(matrices, &matrices.zeros());
+    for group in 0..matrices.len(Block::GROUP) {
+        (0..matrices.len(Block::ROW)).for_each(|row| matrices.set([group, 0, row, row, 0, 0], 1.0));
     }
 }

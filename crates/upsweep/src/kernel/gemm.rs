@@ -1,7 +1,7 @@
 //! Products of larger matrices, with vectors along their rows.
 //!
-//! Each entry is one chain of multiply-adds in index order, so how rows are shared out changes
-//! no bit. A complex product is a real one: `a @ B = re(a) @ B + im(a) @ iB`, on interleaved parts.
+//! Each entry is summed in index order, so how rows are shared out changes no bit.
+//! A complex product is two real ones on interleaved parts: `a @ B = re(a) @ B + i (im(a) @ B)`.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -9,37 +9,67 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::simd::vectorized;
-use super::vector::{Real, load, prefetch, splat, store};
+use super::vector::{Real, load, load_start, splat, store, store_start};
 use super::{Lookahead, copy};
 use crate::error::Result;
 use crate::layout::{Axis, Block, Buffer, LINE};
 
-/// A stack of matrices in workspace, each row padded to whole lines.
-///
-/// A complex right factor has a second group, for the imaginary parts of the left one.
+/// Matrices with one lane in each group, each row of which is contiguous.
 #[derive(Clone, Copy)]
-pub struct Padded<'a, T> {
+pub struct Rows<'a, T> {
     block: Block<'a>,
     real: PhantomData<T>,
 }
 
-impl<'a, T: Real> Padded<'a, T> {
+impl<'a, T: Real> Rows<'a, T> {
+    /// `block` itself, if it has the layout.
+    pub fn of(block: Block<'a>) -> Option<Self> {
+        let fits = block.dtype() == T::DTYPE && block.axes()[Block::COL].continues(block.axes()[Block::PART]);
+        fits.then_some(Self { block, real: PhantomData })
+    }
+
+    /// Room in `buffer`, with each row on lines of its own.
     pub fn new(buffer: &'a mut Buffer, [groups, steps, rows, cols, parts]: [usize; 5]) -> Result<Self> {
         // An odd number of lines spreads a tall column over all the cache's sets.
         let lines = (cols * parts).div_ceil(T::LANES);
         let lines = if lines > 4 { lines | 1 } else { lines };
-        let data = buffer.try_items(&[steps, groups, rows, lines * T::LANES], size_of::<T>())?;
-        let axis = |len, bytes: usize| Axis::new(len, bytes as isize);
+        let data = buffer.try_items(&[groups, steps, rows, lines * T::LANES], size_of::<T>())?;
         let (row, size) = (lines * LINE, size_of::<T>());
-        let (groups, steps) = (axis(groups, rows * row), axis(steps, groups * rows * row));
-        let axes = [groups, steps, axis(rows, row), axis(cols, parts * size), axis(parts, size), Axis::UNIT];
+        let axes = [
+            (groups, steps * rows * row),
+            (steps, rows * row),
+            (rows, row),
+            (cols, parts * size),
+            (parts, size),
+            (1, 0),
+        ];
+        let axes = axes.map(|(len, stride)| Axis::new(len, stride as isize));
         // SAFETY: the axes are packed into that many items.
         Ok(Self { block: unsafe { Block::from_raw(data, T::DTYPE, axes) }, real: PhantomData })
     }
 
-    /// The matrices themselves.
+    /// `like` itself if it has the layout, or else room for it in `buffer`.
+    pub fn room_for(like: Block<'a>, buffer: &'a mut Buffer) -> Result<Self> {
+        Self::of(like).map_or_else(|| Self::new(buffer, shape(&like)), Ok)
+    }
+
+    /// The contents of `from`, where they lie if possible.
+    pub fn gather(from: Block<'a>, buffer: &'a mut Buffer) -> Result<Self> {
+        Self::of(from).map_or_else(|| Self::copied(from, buffer), Ok)
+    }
+
+    pub fn copied(from: Block, buffer: &'a mut Buffer) -> Result<Self> {
+        Self::new(buffer, shape(&from)).inspect(|room| copy(&room.block, &from))
+    }
+
+    pub fn scatter(&self, to: &Block) {
+        if self.block.data() != to.data() {
+            copy(to, &self.block);
+        }
+    }
+
     pub fn block(&self) -> Block<'a> {
-        self.block.at(Block::GROUP, 0)
+        self.block
     }
 
     pub fn steps(self, range: Range<usize>) -> Self {
@@ -50,68 +80,25 @@ impl<'a, T: Real> Padded<'a, T> {
         Self { block: self.block.rows(range), ..self }
     }
 
-    pub fn reversed(self) -> Self {
-        Self { block: self.block.reversed(), ..self }
+    pub fn group(self, group: usize) -> Self {
+        Self { block: self.block.at(Block::GROUP, group), ..self }
     }
 
-    pub fn is_zero(&self, step: usize, row: usize) -> bool {
-        let start = self.block.address([0, step, row, 0, 0, 0]).cast::<T>();
-        // SAFETY: a row is contiguous and aligned, and only its own thread writes it.
-        let row = unsafe { std::slice::from_raw_parts(start, self.row_bytes() / size_of::<T>()) };
-        row.iter().all(T::is_zero)
-    }
-
-    /// Takes in `from` as a right factor, for a product with the given conjugation.
-    pub fn pack(self, from: &Block, conjugate: Conjugate) -> Self {
-        let packed = self.steps(0..from.len(Block::STEP));
-        copy(&packed.block(), from);
-        if from.len(Block::PART) == 2 {
-            vectorized!(simd => packed.add_imaginary_group(simd, conjugate));
-        }
-        packed
-    }
-
-    #[inline(always)]
-    fn add_imaginary_group<S: Simd>(self, simd: S, conjugate: Conjugate) {
-        let size = size_of::<T>();
-        let swap = Bytes::to_bytes(T::Native::<S>::splat(simd, T::zero()));
-        let swap = from_fn_like(swap, simd, |byte| ((byte ^ size) % 16) as u8);
-        let signs = |[real, imaginary]: [f64; 2]| {
-            T::Native::<S>::from_fn(simd, |lane| T::from_f64(if lane % 2 == 0 { real } else { imaginary }))
+    /// How many groups have a first matrix of all zeros.
+    pub fn count_zeros(&self) -> usize {
+        let [groups, _, rows, cols, parts] = shape(&self.block);
+        let is_zero = |group: usize, row: usize| {
+            let start = self.block.address([group, 0, row, 0, 0, 0]).cast::<T>();
+            // SAFETY: a row is contiguous.
+            (0..cols * parts).all(|i| unsafe { start.add(i).read_unaligned() }.is_zero())
         };
-        let (first, second) = match conjugate {
-            Conjugate::Neither => ([1.0, 1.0], [-1.0, 1.0]),
-            Conjugate::Left => ([1.0, 1.0], [1.0, -1.0]),
-            Conjugate::Right => ([1.0, -1.0], [1.0, 1.0]),
-        };
-        let (first, second) = (signs(first), signs(second));
-        for step in 0..self.block.len(Block::STEP) {
-            for row in 0..self.block.len(Block::ROW) {
-                let rows = [
-                    self.block.address([0, step, row, 0, 0, 0]),
-                    self.block.address([1, step, row, 0, 0, 0]),
-                ];
-                for offset in (0..self.row_bytes()).step_by(S::u8s::LEN) {
-                    // SAFETY: rows are padded to whole vectors.
-                    unsafe {
-                        let vector: T::Native<S> = load(simd, rows[0].add(offset));
-                        store(rows[0].add(offset), vector * first);
-                        store(rows[1].add(offset), vector.swizzle_dyn_within_blocks(swap) * second);
-                    }
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn row_bytes(&self) -> usize {
-        self.block.len(Block::COL) * self.block.len(Block::PART) * size_of::<T>()
+        (0..groups).filter(|&group| (0..rows).all(|row| is_zero(group, row))).count()
     }
 }
 
-#[inline(always)]
-fn from_fn_like<S: Simd, V: SimdBase<S>>(_: V, simd: S, element: impl FnMut(usize) -> V::Element) -> V {
-    V::from_fn(simd, element)
+/// Groups, steps, rows, columns and parts.
+fn shape(block: &Block) -> [usize; 5] {
+    std::array::from_fn(|axis| block.len(axis))
 }
 
 /// Which factor of a complex product is conjugated.
@@ -122,132 +109,187 @@ pub enum Conjugate {
     Right,
 }
 
-/// `out[i] = left[i] @ right[i]`, or `+=` if `accumulate`, for each step in order.
+/// `out[i] = left[i] @ right[i] + addend[i]`, for each step in order.
 /// So `left` may be the step before `out`, which makes this a recurrence.
-pub fn multiply<T: Real>(
-    out: &Padded<T>,
-    left: &Block,
-    right: &Padded<T>,
-    accumulate: bool,
-    ahead: &mut Lookahead,
-) {
-    let [_, steps, rows, depth, parts, _] = left.axes().map(|axis| axis.len);
-    let cols = out.block.len(Block::COL);
-    assert!(left.dtype() == T::DTYPE);
-    assert!(out.block().axes().map(|axis| axis.len) == [1, steps, rows, cols, parts, 1]);
-    assert!(right.block.axes().map(|axis| axis.len) == [parts, steps, depth, cols, parts, 1]);
-    let product = Product { out: *out, left: *left, right: *right, accumulate };
-    vectorized!(simd => product.run(simd, ahead));
+#[derive(Clone, Copy)]
+pub struct Product<'a, T> {
+    pub out: Rows<'a, T>,
+    pub left: Block<'a>,
+    pub right: Rows<'a, T>,
+    pub addend: Option<Rows<'a, T>>,
+    pub conjugate: Conjugate,
 }
 
-#[derive(Clone, Copy)]
-struct Product<'a, T> {
-    out: Padded<'a, T>,
-    left: Block<'a>,
-    right: Padded<'a, T>,
-    accumulate: bool,
-}
+/// Where a patch is: its group and step, its first real row, and the offset of each of its vectors.
+type Place<const WIDTH: usize> = ([usize; 2], usize, [usize; WIDTH]);
 
 impl<T: Real> Product<'_, T> {
+    pub fn run(&self, ahead: &mut Lookahead) {
+        let ([groups, steps, rows, depth, parts], cols) = (shape(&self.left), self.out.block.len(Block::COL));
+        let has_rows =
+            |matrices: &Rows<T>, rows| shape(&matrices.block) == [groups, steps, rows, cols, parts];
+        assert!(self.left.dtype() == T::DTYPE && has_rows(&self.right, depth));
+        assert!(self.addend.iter().chain([&self.out]).all(|matrices| has_rows(matrices, rows)));
+        vectorized!(simd => self.panels(simd, ahead));
+    }
+
+    #[inline(always)]
+    fn row_bytes(&self) -> usize {
+        self.out.block.len(Block::COL) * self.out.block.len(Block::PART) * size_of::<T>()
+    }
+
     /// Cuts rows into panels of near-equal width, as wide as the registers allow.
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S, ahead: &mut Lookahead) {
+    fn panels<S: Simd>(self, simd: S, ahead: &mut Lookahead) {
         let many_registers = S::u8s::LEN == 64 || cfg!(target_arch = "aarch64");
-        let vectors = self.out.row_bytes().div_ceil(S::u8s::LEN);
+        let vectors = self.row_bytes().div_ceil(S::u8s::LEN);
         let panels = vectors.div_ceil(if many_registers { 4 } else { 2 });
         let (narrow, wider) = (vectors / panels, vectors % panels);
-        for step in 0..self.left.len(Block::STEP) {
-            let mut start = 0;
+        let mut matrix = [0, 0];
+        while matrix[1] < self.left.len(Block::STEP) {
+            let mut first = 0;
             for panel in 0..panels {
                 let width = narrow + usize::from(panel < wider);
-                let offset = start * S::u8s::LEN;
                 match width {
-                    1 => self.panel::<S, 8, 1>(simd, step, offset, ahead),
-                    2 if many_registers => self.panel::<S, 8, 2>(simd, step, offset, ahead),
-                    3 if many_registers => self.panel::<S, 8, 3>(simd, step, offset, ahead),
-                    _ if many_registers => self.panel::<S, 6, 4>(simd, step, offset, ahead),
-                    _ => self.panel::<S, 6, 2>(simd, step, offset, ahead),
+                    1 => self.panel::<S, 8, 1>(simd, matrix, first, ahead),
+                    2 if many_registers => self.panel::<S, 8, 2>(simd, matrix, first, ahead),
+                    3 if many_registers => self.panel::<S, 8, 3>(simd, matrix, first, ahead),
+                    _ if many_registers => self.panel::<S, 6, 4>(simd, matrix, first, ahead),
+                    _ => self.panel::<S, 6, 2>(simd, matrix, first, ahead),
                 }
-                start += width;
+                first += width;
             }
+            // Groups are independent, so their products overlap in the processor.
+            let [group, step] = matrix;
+            matrix = if group + 1 < self.left.len(Block::GROUP) { [group + 1, step] } else { [0, step + 1] };
         }
     }
 
+    /// `WIDTH` vectors of each row, from the `first`. A row's last overlaps the one before.
     #[inline(always)]
     fn panel<S: Simd, const ROWS: usize, const WIDTH: usize>(
         self,
         simd: S,
-        step: usize,
-        offset: usize,
+        matrix: [usize; 2],
+        first: usize,
         ahead: &mut Lookahead,
     ) {
-        let (mut row, rows) = (0, self.left.len(Block::ROW));
+        let mut offsets: [_; WIDTH] = std::array::from_fn(|v| (first + v) * S::u8s::LEN);
+        offsets[WIDTH - 1] = offsets[WIDTH - 1].min(self.row_bytes().saturating_sub(S::u8s::LEN));
+        let (mut row, rows) = (0, self.left.len(Block::ROW) * self.left.len(Block::PART));
         while row < rows {
+            let place = (matrix, row, offsets);
             row += match rows - row {
-                left if left >= ROWS && left != 8 => {
-                    self.patch::<S, ROWS, WIDTH>(simd, step, row, offset, ahead)
+                left if left >= ROWS && (left != 8 || ROWS == 8) => {
+                    self.patch::<S, ROWS, WIDTH>(simd, place, ahead)
                 }
-                8 if ROWS == 8 => self.patch::<S, ROWS, WIDTH>(simd, step, row, offset, ahead),
-                4.. => self.patch::<S, 4, WIDTH>(simd, step, row, offset, ahead),
-                2.. => self.patch::<S, 2, WIDTH>(simd, step, row, offset, ahead),
-                _ => self.patch::<S, 1, WIDTH>(simd, step, row, offset, ahead),
+                4.. => self.patch::<S, 4, WIDTH>(simd, place, ahead),
+                2.. => self.patch::<S, 2, WIDTH>(simd, place, ahead),
+                _ => self.patch::<S, 1, WIDTH>(simd, place, ahead),
             };
         }
     }
 
-    /// `ROWS` rows by `WIDTH` vectors of the result, summed in registers. Returns `ROWS`.
+    /// `ROWS` real rows by `WIDTH` vectors of the result, summed in registers. Returns `ROWS`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
     fn patch<S: Simd, const ROWS: usize, const WIDTH: usize>(
         self,
         simd: S,
-        step: usize,
-        row: usize,
-        offset: usize,
+        (matrix, first, offsets): Place<WIDTH>,
         ahead: &mut Lookahead,
     ) -> usize {
-        let [_, left_steps, left_rows, depth, parts, _] = *self.left.axes();
-        let [right_groups, right_steps, right_rows, ..] = *self.right.block.axes();
-        let [_, out_steps, out_rows, ..] = *self.out.block.axes();
-        let at = |base: *mut u8, axis: Axis, index: usize| base.wrapping_offset(index as isize * axis.stride);
-        let left = at(at(self.left.data(), left_steps, step), left_rows, row);
-        let right = at(self.right.block.data(), right_steps, step).wrapping_add(offset);
-        let out = at(at(self.out.block.data(), out_steps, step), out_rows, row).wrapping_add(offset);
+        let [_, _, rows, depth, parts, _] = *self.left.axes();
+        let complex = parts.len == 2;
+        let first = if complex { first / 2 } else { first };
+        // Real rows come in pairs: two rows, or the two parts of one.
+        let (odd, pair) = if complex { (parts.stride, rows.stride) } else { (rows.stride, 2 * rows.stride) };
+        let (mut left, mut right) = (row_of(&self.left, matrix, first), row_of(&self.right.block, matrix, 0));
+        let part = Part::<S, WIDTH>(simd, self.row_bytes().min(S::u8s::LEN));
 
         let mut sums = [[splat::<S, T::Native<S>>(simd, 0.0); WIDTH]; ROWS];
-        let mut factors = sums[0];
-        // SAFETY: `multiply` checked the shapes, `panel` keeps to the rows, and rows are padded.
+        let (mut factors, mut wanted) = (sums[0], ahead.take(depth.len));
+        // SAFETY: `run` checked the shapes, and `panel` keeps to the rows and columns.
         unsafe {
-            if self.accumulate {
+            for _ in 0..depth.len {
+                wanted.fetch();
+                for v in 0..WIDTH {
+                    factors[v] = part.load(right.add(offsets[v]));
+                }
                 for r in 0..ROWS {
+                    let weight = left.offset(r as isize / 2 * pair + r as isize % 2 * odd).cast::<T>();
+                    let weight = T::Native::<S>::splat(simd, weight.read_unaligned());
                     for v in 0..WIDTH {
-                        sums[r][v] = load(simd, at(out, out_rows, r).add(v * S::u8s::LEN));
+                        sums[r][v] = weight.mul_add(factors[v], sums[r][v]);
                     }
                 }
+                left = left.wrapping_offset(depth.stride);
+                right = right.wrapping_offset(self.right.block.axes()[Block::ROW].stride);
             }
-            for part in 0..parts.len {
-                let (left, right) = (at(left, parts, part), at(right, right_groups, part));
-                let (wanted, _) = ahead.take(depth.len);
-                for k in 0..depth.len {
-                    prefetch(if wanted.is_null() { right } else { wanted }.wrapping_add(k * LINE));
+            if complex {
+                for r in 0..ROWS / 2 {
                     for v in 0..WIDTH {
-                        factors[v] = load(simd, at(right, right_rows, k).add(v * S::u8s::LEN));
-                    }
-                    for r in 0..ROWS {
-                        let weight = at(at(left, depth, k), left_rows, r).cast::<T>().read_unaligned();
-                        let weight = T::Native::<S>::splat(simd, weight);
-                        for v in 0..WIDTH {
-                            sums[r][v] = weight.mul_add(factors[v], sums[r][v]);
-                        }
+                        sums[r][v] = self.join(simd, sums[2 * r][v], sums[2 * r + 1][v]);
                     }
                 }
             }
             for r in 0..ROWS {
+                if complex && r == ROWS / 2 {
+                    break;
+                }
                 for v in 0..WIDTH {
-                    store(at(out, out_rows, r).add(v * S::u8s::LEN), sums[r][v]);
+                    if let Some(addend) = &self.addend {
+                        sums[r][v] += part
+                            .load::<T::Native<S>>(row_of(&addend.block, matrix, first + r).add(offsets[v]));
+                    }
+                    part.store(row_of(&self.out.block, matrix, first + r).add(offsets[v]), sums[r][v]);
                 }
             }
         }
         ROWS
+    }
+
+    /// A complex product, from those with the real and with the imaginary parts of the left factor.
+    #[inline(always)]
+    fn join<S: Simd>(self, simd: S, real: T::Native<S>, imaginary: T::Native<S>) -> T::Native<S> {
+        let swap = <T::Native<S> as Bytes>::Bytes::from_fn(simd, |byte| ((byte ^ size_of::<T>()) % 16) as u8);
+        let conjugator =
+            T::Native::<S>::from_fn(simd, |lane| if lane % 2 == 0 { T::one() } else { -T::one() });
+        let swapped = imaginary.swizzle_dyn_within_blocks(swap);
+        match self.conjugate {
+            Conjugate::Neither => swapped.mul_add(-conjugator, real),
+            Conjugate::Left => swapped.mul_add(conjugator, real),
+            Conjugate::Right => real.mul_add(conjugator, swapped),
+        }
+    }
+}
+
+#[inline(always)]
+fn row_of(block: &Block, [group, step]: [usize; 2], row: usize) -> *mut u8 {
+    let [groups, steps, rows, ..] = block.axes();
+    let offset = group as isize * groups.stride + step as isize * steps.stride + row as isize * rows.stride;
+    block.data().wrapping_offset(offset)
+}
+
+/// The bytes of a vector that are in a row. Only a panel one vector wide can lack any.
+#[derive(Clone, Copy)]
+struct Part<S, const WIDTH: usize>(S, usize);
+
+impl<S: Simd, const WIDTH: usize> Part<S, WIDTH> {
+    #[inline(always)]
+    fn is_whole(self) -> bool {
+        WIDTH > 1 || self.1 == S::u8s::LEN
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: SimdBase<S>>(self, from: *const u8) -> V {
+        // SAFETY: the caller has that many bytes at `from`.
+        unsafe { if self.is_whole() { load(self.0, from) } else { load_start(self.0, from, self.1) } }
+    }
+
+    #[inline(always)]
+    unsafe fn store<V: SimdBase<S>>(self, to: *mut u8, vector: V) {
+        // SAFETY: the caller has that many bytes at `to`.
+        unsafe { if self.is_whole() { store(to, vector) } else { store_start(to, vector, self.1) } }
     }
 }

@@ -3,6 +3,7 @@
 mod copy;
 mod environment;
 pub mod gemm;
+mod lookahead;
 pub mod numbers;
 pub mod packed;
 mod simd;
@@ -11,8 +12,9 @@ mod tile;
 mod transpose;
 mod vector;
 
-pub use copy::{Lookahead, copy, copy_operand, fill_identity};
+pub use copy::{copy, copy_operand, fill_identity};
 pub use environment::DefaultFloatMode;
+pub use lookahead::Lookahead;
 pub use simd::{set_simd_level, simd_level, simd_levels};
 pub use tile::{Across, Along, Layout, Packed, Tile, Tiles};
 pub use vector::Real;

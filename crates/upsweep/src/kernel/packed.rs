@@ -12,20 +12,40 @@ use super::vector::{Real, splat};
 use super::{Packed, Tile, Tiles};
 use crate::layout::Block;
 
-/// The sizes that have a kernel here.
-pub const SIZES: std::ops::RangeInclusive<usize> = 2..=4;
+/// Whether matrices of `size`×`size` numbers of so many `parts` have a kernel here.
+pub fn has_kernel<T: Real>(size: usize, parts: usize) -> bool {
+    vectorized!(simd => is_quick::<_, T>(simd, size, parts))
+}
+
+/// Shuffles across many registers are slower than the tiles of [`small`](super::small).
+#[inline(always)]
+fn is_quick<S: Simd, T: Real>(_: S, size: usize, parts: usize) -> bool {
+    let register = S::u8s::LEN / size_of::<T>();
+    match (size, parts) {
+        (2, 1) => true,
+        (3, 1) => register >= 8,
+        (4, 1) | (2, 2) => S::u8s::LEN >= 32,
+        _ => false,
+    }
+}
 
 /// Calls a method of [`Shape`], for the size and kind of `$factors`.
 macro_rules! shaped {
+    (Shape<$vector:ident, $d:literal, $p:literal, $left:literal>, $method:ident $arguments:tt) => {
+        vectorized!(simd => {
+            assert!(is_quick::<_, T>(simd, $d, $p));
+            Shape::<_, T::$vector<_>, $d, $p, $left>(simd, PhantomData).$method $arguments
+        })
+    };
     ($factors:expr, $left:expr, $method:ident $arguments:tt) => {
         shaped!($factors, $left, $method $arguments for
-            (2, 1, Four), (3, 1, Eight), (4, 1, Line), (2, 2, Eight), (3, 2, Line), (4, 2, Line))
+            (2, 1, Four), (3, 1, Eight), (4, 1, Line), (2, 2, Eight))
     };
     ($factors:expr, $left:expr, $method:ident $arguments:tt for $(($d:literal, $p:literal, $vector:ident)),*) => {
         match ($factors.len(Block::COL), $factors.len(Block::PART), $left) {
-            $(($d, $p, false) => vectorized!(simd => Shape::<_, T::$vector<_>, $d, $p, false>(simd, PhantomData).$method $arguments),
-            ($d, $p, true) => vectorized!(simd => Shape::<_, T::$vector<_>, $d, $p, true>(simd, PhantomData).$method $arguments),)*
-            _ => unreachable!("not one of `SIZES`"),
+            $(($d, $p, false) => shaped!(Shape<$vector, $d, $p, false>, $method $arguments),
+            ($d, $p, true) => shaped!(Shape<$vector, $d, $p, true>, $method $arguments),)*
+            _ => unreachable!("there is no such kernel"),
         }
     };
 }
@@ -53,8 +73,8 @@ pub fn backward<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, left
 #[derive(Clone, Copy)]
 struct Shape<S, V, const D: usize, const P: usize, const TRANSPOSED: bool>(S, PhantomData<V>);
 
-/// A matrix in up to four vectors. The last in use overlaps the one before, to end where it does.
-type Matrix<V> = [V; 4];
+/// A matrix in one or two vectors. The second overlaps the first, to end where the matrix does.
+type Matrix<V> = [V; 2];
 
 /// Which factor of a product is conjugated and transposed. The other is then the adjoint.
 const NEITHER: u8 = 0;
@@ -189,8 +209,8 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 
     /// For each kind of product, vector of its result and term of the sum, the bytes of `x` and
     /// of `y` that meet.
-    const SHUFFLES: [[[[[u8; 64]; 2]; 8]; 4]; 3] = {
-        let mut shuffles = [[[[[0; 64]; 2]; 8]; 4]; 3];
+    const SHUFFLES: [[[[[u8; 64]; 2]; 4]; 2]; 3] = {
+        let mut shuffles = [[[[[0; 64]; 2]; 4]; 2]; 3];
         let (size, terms) = (size_of::<T>(), D * P);
         let mut index = 0;
         while index < 3 * Self::VECTORS * terms * V::LEN * size {
@@ -224,23 +244,14 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     }
 
     #[inline(always)]
-    fn shuffle(self, [a, b, c, d]: Matrix<V>, bytes: &[u8; 64]) -> V {
-        let width = V::ByteVector::LEN;
-        let bytes = V::ByteVector::from_slice(self.0, &bytes[..width]);
-        match Self::VECTORS {
-            1 => a.swizzle_dyn(bytes),
-            2 => a.concat_swizzle_dyn(b, bytes),
-            _ => {
-                let (low, high) =
-                    (a.concat_swizzle_dyn(b, bytes), c.concat_swizzle_dyn(d, bytes - (2 * width) as u8));
-                V::from_bytes(bytes.simd_lt((2 * width) as u8).select(low.to_bytes(), high.to_bytes()))
-            }
-        }
+    fn shuffle(self, [low, high]: Matrix<V>, bytes: &[u8; 64]) -> V {
+        let bytes = V::ByteVector::from_slice(self.0, &bytes[..V::ByteVector::LEN]);
+        if Self::VECTORS == 1 { low.swizzle_dyn(bytes) } else { low.concat_swizzle_dyn(high, bytes) }
     }
 
     #[inline(always)]
     fn zero(self) -> Matrix<V> {
-        [splat(self.0, 0.0); 4]
+        [splat(self.0, 0.0); 2]
     }
 
     #[inline(always)]

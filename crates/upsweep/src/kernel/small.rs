@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::simd::vectorized;
 use super::vector::{Real, splat};
-use super::{Across, Tile, Tiles};
+use super::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
 /// The largest `D` that has a kernel here, for numbers of so many parts.
@@ -28,15 +28,21 @@ macro_rules! sized {
 }
 
 /// `Y[i] = Y[i-1] @ A[i]`. If `fresh`, the state is the identity and the first product is a copy.
-pub fn forward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>, exclusive: bool, fresh: bool) {
-    sized!(tiles.factors, forward(*state, tiles.factors, tiles.out, exclusive, fresh));
+pub fn forward<T: Real>(
+    state: &Tile<Across<T>>,
+    tiles: &Tiles<Across<T>>,
+    exclusive: bool,
+    fresh: bool,
+    ahead: &mut Lookahead,
+) {
+    sized!(tiles.factors, forward(*state, *tiles, exclusive, fresh, ahead));
 }
 
 /// `gradA[i] = Y[i-1]ᴴ @ S[i]` and `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`.
 ///
 /// A row of `S` that is zero adds nothing, even against infinity or NaN.
-pub fn backward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>) {
-    sized!(tiles.factors, backward(*state, *tiles));
+pub fn backward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
+    sized!(tiles.factors, backward(*state, *tiles, ahead));
 }
 
 /// A summary starts from the identity times 2 to this power. Then whatever underflows in it
@@ -71,15 +77,16 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     fn forward(
         self,
         state: Tile<Across<T>>,
-        factors: Tile<Across<T>>,
-        out: Option<Tile<Across<T>>>,
+        Tiles { factors, out, .. }: Tiles<Across<T>>,
         exclusive: bool,
         fresh: bool,
+        ahead: &mut Lookahead,
     ) {
         let (state, factors) = (Self::sized(state), Self::sized(factors).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
                 for row in 0..state.len(Block::ROW) {
+                    ahead.fetch(2 * D * P);
                     let before = self.load_row(state, group, 0, row);
                     let after = if fresh && step == 0 {
                         self.load_row(factors, group, 0, row)
@@ -98,7 +105,7 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     }
 
     #[inline(always)]
-    fn backward(self, state: Tile<Across<T>>, tiles: Tiles<Across<T>>) {
+    fn backward(self, state: Tile<Across<T>>, tiles: Tiles<Across<T>>, ahead: &mut Lookahead) {
         let (state, factors) = (Self::sized(state), Self::sized(tiles.factors).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
@@ -106,6 +113,7 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
                     self.gradient(state, prefixes, out, group, step);
                 }
                 for row in 0..state.len(Block::ROW) {
+                    ahead.fetch(4 * D * P);
                     let adjoint = self.load_row(state, group, 0, row);
                     let mut addend = [self.zero(); D];
                     if let Some(upstream) = tiles.upstream {

@@ -14,6 +14,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::copy;
+use super::lookahead::prefetch_stream;
 use super::vector::{Real, load, load_padded, store, store_first};
 use crate::layout::{Axis, Block, Buffer, LINE};
 
@@ -267,11 +268,13 @@ impl<T: Real, const REVERSE: bool> Run<'_, T, REVERSE> {
     #[inline(always)]
     fn lowest(self, start: usize, len: usize) -> *mut T {
         assert!(len <= 2 * T::LANES && start + len <= self.len);
-        if REVERSE {
+        let lowest = if REVERSE {
             self.first.wrapping_add(1).wrapping_sub(start + len)
         } else {
             self.first.wrapping_add(start)
-        }
+        };
+        prefetch_stream(lowest.cast(), len * size_of::<T>(), if REVERSE { -1 } else { 1 });
+        lowest
     }
 }
 
@@ -308,6 +311,9 @@ impl<T: Real> Tile<'_, Packed<T>> {
             numbers.end <= rows.len * cols.len * parts.len
                 && rows.stride == (cols.len * parts.len * size_of::<T>()) as isize
         );
-        self.block.address([group, step, 0, 0, 0, 0]).wrapping_add(numbers.start * size_of::<T>())
+        let address =
+            self.block.address([group, step, 0, 0, 0, 0]).wrapping_add(numbers.start * size_of::<T>());
+        prefetch_stream(address, 1, self.block.axes()[Block::STEP].stride);
+        address
     }
 }

@@ -96,7 +96,7 @@ unsafe fn runs<S: Simd>(simd: S, ends: Ends, planes: Move, outer: Move, bytes: u
 
 /// The vector of the native width whose lanes are as large as this type.
 trait Word {
-    type Vector<S: Simd>: SimdBase<S, ByteVector = S::u8s>;
+    type Vector<S: Simd>: SimdBase<S>;
 }
 
 impl Word for f32 {
@@ -119,6 +119,12 @@ unsafe fn transpose<S: Simd, W: Word>(simd: S, ends: Ends, planes: Move, outer: 
             short if short >= n => squares::<S, W::Vector<S>, true>(simd, ends, planes, outer, inner),
             _ if unzips(2) => packed::<S, W::Vector<S>, 2, false>(simd, ends, planes, inner, outer.to),
             _ if unzips(4) => packed::<S, W::Vector<S>, 4, false>(simd, ends, planes, inner, outer.to),
+            _ if unzips(8) && n > 8 => {
+                packed::<S, W::Vector<S>, 8, false>(simd, ends, planes, inner, outer.to)
+            }
+            _ if zips(8) && n > 8 => {
+                packed::<S, W::Vector<S>, 8, true>(simd, ends, planes, outer, inner.from)
+            }
             _ if zips(2) => packed::<S, W::Vector<S>, 2, true>(simd, ends, planes, outer, inner.from),
             _ if zips(4) => packed::<S, W::Vector<S>, 4, true>(simd, ends, planes, outer, inner.from),
             3.. => squares::<S, W::Vector<S>, false>(simd, ends, planes, outer, inner),
@@ -131,7 +137,7 @@ unsafe fn transpose<S: Simd, W: Word>(simd: S, ends: Ends, planes: Move, outer: 
 /// Transposes square by square, in registers. The last square overlaps its neighbour.
 /// Unless `WHOLE`, a side of the plane may be shorter than a vector.
 #[inline(always)]
-unsafe fn squares<S: Simd, V: SimdBase<S, ByteVector = S::u8s>, const WHOLE: bool>(
+unsafe fn squares<S: Simd, V: SimdBase<S>, const WHOLE: bool>(
     simd: S,
     ends: Ends,
     planes: Move,

@@ -97,11 +97,8 @@ pub unsafe fn store<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V) {
 ///
 /// `bytes` must be a multiple of 4, no more than the vector's size, and readable at `from`.
 #[inline(always)]
-pub unsafe fn load_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
-    simd: S,
-    from: *const u8,
-    bytes: usize,
-) -> V {
+pub unsafe fn load_start<S: Simd, V: SimdBase<S>>(simd: S, from: *const u8, bytes: usize) -> V {
+    const { assert!(size_of::<V::Array>() == S::u8s::LEN) };
     // SAFETY: the token proves the instruction set, and masked-off bytes are not touched.
     unsafe {
         match simd.level() {
@@ -130,11 +127,8 @@ pub unsafe fn load_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
 ///
 /// `bytes` must be a multiple of 4, no more than the vector's size, and writable at `to`.
 #[inline(always)]
-pub unsafe fn store_start<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(
-    to: *mut u8,
-    vector: V,
-    bytes: usize,
-) {
+pub unsafe fn store_start<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V, bytes: usize) {
+    const { assert!(size_of::<V::Array>() == S::u8s::LEN) };
     let array = vector.to_array();
     let from = &raw const array;
     // SAFETY: the token proves the instruction set, and masked-off bytes are not touched.
@@ -215,22 +209,6 @@ unsafe fn copy_words(to: *mut u8, from: *const u8, bytes: usize) {
             unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), 4) };
         }
     }
-}
-
-/// Asks for the cache line at any address, valid or not.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch never faults.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(address.cast());
-    }
-    // SAFETY: a prefetch never faults.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -19,6 +19,8 @@ pub struct Block<'a> {
 
 // SAFETY: the elements are plain numbers, and schedules give their threads disjoint parts.
 unsafe impl Sync for Block<'_> {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Block<'_> {}
 
 impl Block<'_> {
     pub const GROUP: usize = 0;
@@ -81,19 +83,8 @@ impl Block<'_> {
     }
 
     #[inline(always)]
-    pub fn step(self, index: usize) -> Self {
-        self.at(Self::STEP, index)
-    }
-
-    #[inline(always)]
     pub fn rows(self, range: Range<usize>) -> Self {
         self.narrow(Self::ROW, range)
-    }
-
-    /// With time running the other way.
-    pub fn reversed(mut self) -> Self {
-        self.data = self.data.wrapping_offset(self.axes[Self::STEP].flip());
-        self
     }
 
     pub fn transposed(mut self) -> Self {

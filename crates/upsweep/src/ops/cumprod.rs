@@ -9,12 +9,12 @@ use super::SCRATCH_BUDGET;
 use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
-use crate::kernel::{Across, Along, Real, Tile, Tiles};
+use crate::kernel::{Across, Along, Lookahead, Real, Tile, Tiles};
 use crate::layout::{Backward, Block, Forward, Operand, Region, Scratch, Sweep, TIME};
 use crate::schedule::{self, Algebra, Summarize};
 
 /// Shorter lanes are faster side by side, even at the cost of a transposition.
-const SHORTEST_RUN: usize = 24;
+const SHORTEST_RUN: usize = 48;
 
 /// Runs `$algebra`, an expression, in the layout that suits `$sweep`.
 macro_rules! in_best_layout {
@@ -69,9 +69,9 @@ fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
 }
 
 /// Sets `products` to the product of each lane of `factors`.
-fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: &Tile<L>) {
+fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: &Tile<L>, ahead: &mut Lookahead) {
     reset(products, factors.len(Block::GROUP), Products::ONE);
-    L::forward(products, factors, None, false);
+    L::forward(products, factors, None, false, ahead);
 }
 
 struct Product<L> {
@@ -85,13 +85,13 @@ impl<L: Kernels> Algebra for Product<L> {
 
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         match first {
-            Some(first) => multiply_out(carry, &first),
+            Some(first) => multiply_out(carry, &first, &mut Lookahead::default()),
             None => reset(carry, groups, Products::ONE),
         }
     }
 
-    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>) {
-        L::forward(carry, &tiles.factors, tiles.out.as_ref(), self.exclusive);
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
+        L::forward(carry, &tiles.factors, tiles.out.as_ref(), self.exclusive, ahead);
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
@@ -104,8 +104,8 @@ impl<L: Kernels> Algebra for Product<L> {
 impl<L: Kernels> Summarize for Product<L> {
     type Summary = Vec<Products>;
 
-    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<L>) {
-        multiply_out(summary, &tiles.factors);
+    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
+        multiply_out(summary, &tiles.factors, ahead);
     }
 
     fn apply(&self, summary: &mut Self::Summary, carry: &mut Self::Carry, starts: &mut Self::Carry) -> bool {
@@ -138,8 +138,8 @@ impl<L: Kernels> Algebra for Adjoint<'_, L> {
         }
     }
 
-    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>) {
-        L::backward(carry, tiles);
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
+        L::backward(carry, tiles, ahead);
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
@@ -161,10 +161,10 @@ impl<L: Kernels> Summarize for Adjoint<'_, L> {
     /// The map `s ↦ scale * s + addend`.
     type Summary = (Vec<Products>, Vec<Adjoints>);
 
-    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>) {
+    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
         reset(addends, tiles.factors.len(Block::GROUP), Adjoints::default());
-        L::backward(addends, &Tiles { out: None, ..*tiles });
-        multiply_out(scales, &tiles.factors);
+        L::backward(addends, &Tiles { out: None, ..*tiles }, ahead);
+        multiply_out(scales, &tiles.factors, ahead);
     }
 
     fn apply(

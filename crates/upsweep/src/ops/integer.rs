@@ -1,31 +1,34 @@
 //! Exact products of `i64` numbers and matrices.
 
 use crate::error::{Error, Result};
-use crate::layout::{Block, Forward, Region, Walk};
-use crate::schedule::pool;
+use crate::layout::{Block, Forward, Region};
+use crate::schedule::{Plan, pool};
 
-/// Lanes that advance together, so that neighbours in memory are read together.
-const LANES: usize = 16;
+/// Lanes that advance together if they are neighbours in memory.
+const NEIGHBOURS: usize = 256;
+
+/// The same for other lanes, to hide the multiplier's latency.
+const STRANGERS: usize = 4;
 
 /// If the result `overwrites` an input, a rehearsal finds any overflow before it is lost.
 pub fn forward(pass: &Forward, overwrites: bool) -> Result<()> {
-    let factors = &pass.factors;
-    let axis = factors.axes().len() - 1;
-    let len = if axis == 0 { 1 } else { factors.axes()[axis].len };
+    let (factors, rows) = (&pass.factors, pass.rows());
     let work =
-        factors.lanes().saturating_mul(factors.steps()).saturating_mul(factors.entries() * pass.rows());
-    let (threads, slabs) = (pool::threads_for(work), factors.lanes() / len);
-    let width = len.div_ceil(threads.div_ceil(slabs)).min(LANES);
-    let panels = len.div_ceil(width);
+        [factors.steps(), factors.entries(), rows].into_iter().fold(factors.lanes(), usize::saturating_mul);
+    let together =
+        if factors.inner_axis().is_some() || factors.steps() < 16 { NEIGHBOURS } else { STRANGERS };
+    let plan = Plan::of_lanes(factors, together.div_ceil(factors.entries()), pool::threads_for(work));
     let run = |writes: bool| {
-        pool::share(threads, slabs * panels, &|mut tickets| {
+        plan.share(plan.threads, |tasks| {
             let mut states = Vec::new();
-            tickets.try_for_each(|task| {
-                let (mut at, first) = (factors.locate(task / panels, &[axis]), task % panels * width);
-                at.origin[axis] = first;
-                at.lanes = Walk { axis, by: 1, len: width.min(len - first) };
-                multiply(pass, &at, &mut states, writes)
-            })
+            for at in tasks.map(|task| plan.region(factors, task)) {
+                // Numbers get a copy of the loop that knows their shape.
+                match (rows, factors.matrix().0) {
+                    (1, 1) => multiply::<true>(pass, &at, &mut states, writes),
+                    _ => multiply::<false>(pass, &at, &mut states, writes),
+                }?;
+            }
+            Ok(())
         })
     };
     if overwrites {
@@ -34,49 +37,63 @@ pub fn forward(pass: &Forward, overwrites: bool) -> Result<()> {
     run(true)
 }
 
-/// The plain loop. `states` has room for each lane's matrix, and for the next one.
-fn multiply(pass: &Forward, at: &Region, states: &mut Vec<i64>, writes: bool) -> Result<()> {
-    let (factors, rows) = (pass.factors.lane(at), pass.rows());
-    let (steps, size, lanes) = (factors.len(Block::STEP), factors.len(Block::COL), at.lanes.len);
+/// The plain loop. `room` takes each lane's state, and the next one.
+fn multiply<const NUMBERS: bool>(
+    pass: &Forward,
+    at: &Region,
+    room: &mut Vec<i64>,
+    writes: bool,
+) -> Result<()> {
+    let (rows, size) = if NUMBERS { (1, 1) } else { (pass.rows(), pass.factors.matrix().0) };
+    let (factors, lanes) = (pass.factors.lane(at), at.groups.len);
     let [initial, out, last] =
         [&pass.initial, &pass.states, &pass.last].map(|o| o.as_ref().map(|o| o.lane(at)));
     let [out, last] = [out, last].map(|block| block.filter(|_| writes));
-    let indices =
-        |step, lane| (0..rows).flat_map(move |row| (0..size).map(move |col| [0, step, row, col, 0, lane]));
-    let write = |block: &Option<Block>, step, lane, state: &[i64]| {
-        block.inspect(|block| {
-            indices(step, lane).zip(state).for_each(|(i, &value)| block.set_integer(i, value))
-        });
-    };
-
-    states.clear();
     let len = (lanes + 1).saturating_mul(rows * size);
-    states.try_reserve(len).map_err(|_| Error::OutOfMemory { shape: vec![lanes + 1, rows, size] })?;
-    let first =
-        |index: [usize; 6]| initial.map_or((index[2] == index[3]).into(), |block| block.get_integer(index));
-    states.extend((0..lanes).flat_map(|lane| indices(0, lane)).map(first));
-    states.resize(len, 0);
-    let (next, states) = {
-        let (states, next) = states.split_at_mut(lanes * rows * size);
-        (next, states)
-    };
+    room.clear();
+    room.try_reserve(len).map_err(|_| Error::OutOfMemory { shape: vec![lanes + 1, rows, size] })?;
+    room.resize(len, 0);
+    let (next, states) = room.split_at_mut(rows * size);
 
-    for step in 0..steps {
+    for (lane, state) in states.chunks_exact_mut(rows * size).enumerate() {
+        for (index, entry) in state.iter_mut().enumerate() {
+            let (row, col) = (index / size, index % size);
+            *entry =
+                initial.map_or((row == col).into(), |block| block.get_integer([lane, 0, row, col, 0, 0]));
+        }
+    }
+    for step in 0..pass.factors.steps() {
         // An exclusive scan never shows its last product, which may therefore overflow.
-        let shown = !pass.exclusive || pass.states.is_none() || step + 1 < steps;
+        let shown = !pass.exclusive || pass.states.is_none() || step + 1 < pass.factors.steps();
         for (lane, state) in states.chunks_exact_mut(rows * size).enumerate() {
-            for (entry, [_, _, row, col, ..]) in next.iter_mut().zip(indices(step, lane)).filter(|_| shown) {
-                let term = |j| {
-                    i128::from(state[row * size + j])
-                        * i128::from(factors.get_integer([0, step, j, col, 0, lane]))
-                };
-                let sum = (0..size).try_fold(0_i128, |sum, j| sum.checked_add(term(j)));
-                *entry = sum.and_then(|sum| sum.try_into().ok()).ok_or_else(|| Error::Overflow)?;
+            for row in 0..if shown { rows } else { 0 } {
+                for col in 0..size {
+                    let factor = |j| i128::from(factors.get_integer([lane, step, j, col, 0, 0]));
+                    let add = |sum: i128, j| sum.checked_add(i128::from(state[row * size + j]) * factor(j));
+                    let Some(Ok(sum)) = (0..size).try_fold(0, add).map(i64::try_from) else {
+                        return Err(Error::Overflow);
+                    };
+                    next[row * size + col] = sum;
+                }
             }
-            write(&out, step, lane, if pass.exclusive { state } else { next });
+            write(&out, [lane, step], if pass.exclusive { state } else { next }, size);
             state.copy_from_slice(next);
         }
     }
-    states.chunks_exact(rows * size).enumerate().for_each(|(lane, state)| write(&last, 0, lane, state));
+    states
+        .chunks_exact(rows * size)
+        .enumerate()
+        .for_each(|(lane, state)| write(&last, [lane, 0], state, size));
     Ok(())
+}
+
+#[inline(always)]
+fn write(to: &Option<Block>, [lane, step]: [usize; 2], state: &[i64], size: usize) {
+    let Some(to) = to else { return };
+    for (row, values) in state.chunks_exact(size).enumerate() {
+        values
+            .iter()
+            .enumerate()
+            .for_each(|(col, &value)| to.set_integer([lane, step, row, col, 0, 0], value));
+    }
 }

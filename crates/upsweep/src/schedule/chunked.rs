@@ -4,12 +4,9 @@
 //! carry from the window before, applies the summaries to find where each chunk starts, hands the
 //! carry on, and sweeps. Memory is read once, and the workspace is a few tiles for each thread.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use super::lanes::{Buffers, Pass, gather};
 use super::plan::Plan;
-use super::{Summarize, pool};
+use super::{Relay, Summarize, pool};
 use crate::error::Result;
 use crate::kernel::Layout;
 use crate::layout::{Leg, Region, Sweep, TIME, Walk};
@@ -23,8 +20,8 @@ pub fn chunked<A: Summarize>(algebra: &A, sweep: &Sweep) -> Result<()> {
         let steps = leg.factors.steps() / width * width;
         let Some(chunk) = chunk.filter(|_| steps > 1) else { return Ok(0) };
         let (at, windows) = (at.during(0..steps), steps.div_ceil(chunk * width));
-        let relay = Relay { turn: AtomicUsize::new(0), carry: Mutex::new(carry) };
-        let lane = Windows { pass: &pass, leg, at, chunk, relay };
+        let relay = Relay::new(carry);
+        let lane = Windows { pass: &pass, leg, at, chunk, threads: if by_task { 1 } else { threads }, relay };
         if by_task {
             lane.sweep(0..windows, buffers, workspace);
             return Ok(steps);
@@ -43,6 +40,7 @@ struct Windows<'a, 'b, 'c, A: Summarize> {
     leg: &'a Leg<'c>,
     at: Region,
     chunk: usize,
+    threads: usize,
     relay: Relay<&'a mut A::Carry>,
 }
 
@@ -54,50 +52,26 @@ impl<A: Summarize> Windows<'_, '_, '_, A> {
         buffers: &mut Buffers,
         (summary, starts): &mut (A::Summary, A::Carry),
     ) {
-        let Self { pass, leg, at, chunk, relay } = self;
+        let Self { pass, leg, at, chunk, threads, relay } = self;
         let width = A::Layout::WIDTH;
         for window in share {
-            let turn = Turn { relay, window };
+            let turn = relay.turn(window);
             let start = window * chunk * width;
             let len = ((at.steps - start) / width).min(*chunk);
             let mut chunks = at.during(start..start + len);
             chunks.lanes = Walk { axis: TIME, by: len, len: width };
             let tiles = gather(leg, &chunks, buffers);
-            pass.algebra.summarize(summary, &tiles);
+            let next = at.steps.min(start + threads * chunk * width);
+            let mut ahead = pass.look_ahead(leg, &at.during(next..at.steps.min(next + chunk * width)));
+            pass.algebra.summarize(summary, &tiles, &mut ahead);
             let mut carry = turn.wait();
             if !pass.algebra.apply(summary, &mut carry, starts) {
-                pass.tile_by_tile(leg, at, start..start + len * width, &mut carry, buffers);
+                pass.tile_by_tile(leg, [at, at], start..start + len * width, &mut carry, buffers);
             } else if leg.out.is_some() {
                 drop((carry, turn));
-                pass.sweep_and_scatter(leg, &chunks, starts, &tiles);
+                pass.sweep_and_scatter(leg, &chunks, starts, &tiles, &mut ahead);
             }
         }
-        pass.algebra.absorb(&mut relay.carry.lock().unwrap(), starts);
-    }
-}
-
-/// A carry that passes from window to window. Tickets rise, so a thread only waits for a window
-/// that another is already working on.
-struct Relay<C> {
-    turn: AtomicUsize,
-    carry: Mutex<C>,
-}
-
-/// A window's place in a [`Relay`]. Dropping it lets the next window go, even in a panic.
-struct Turn<'a, C> {
-    relay: &'a Relay<C>,
-    window: usize,
-}
-
-impl<'a, C> Turn<'a, C> {
-    fn wait(&self) -> std::sync::MutexGuard<'a, C> {
-        pool::wait_for(|| (self.relay.turn.load(Ordering::Acquire) >= self.window).then_some(()));
-        self.relay.carry.lock().unwrap()
-    }
-}
-
-impl<C> Drop for Turn<'_, C> {
-    fn drop(&mut self) {
-        self.relay.turn.fetch_max(self.window + 1, Ordering::Release);
+        pass.algebra.absorb(&mut relay.lock(), starts);
     }
 }

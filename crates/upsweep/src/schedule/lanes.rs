@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use super::Algebra;
 use super::plan::Plan;
-use super::{Algebra, pool};
 use crate::error::Result;
-use crate::kernel::{Layout, Tile, Tiles};
+use crate::kernel::{Layout, Lookahead, Tile, Tiles};
 use crate::layout::{Buffer, Leg, Region, Sweep};
 
 /// Runs `algebra` over `sweep`, which has at least one lane, without splitting time.
@@ -31,19 +31,18 @@ impl<A: Algebra> Pass<'_, '_, A> {
         threads: usize,
         shortcut: impl Fn(&Leg, &Region, &mut A::Carry, &mut Buffers, &mut W) -> Result<usize> + Sync,
     ) -> Result<()> {
-        let (algebra, sweep, tasks) = (self.algebra, self.sweep, self.plan.tasks);
-        // Neighbouring tasks go out together, since small ones would contend for the tickets.
-        let batch = (tasks / (16 * threads)).max(1);
-        pool::share(threads, tasks.div_ceil(batch), &|tickets| {
+        let (algebra, sweep) = (self.algebra, self.sweep);
+        self.plan.share(threads, |tasks| {
             let (mut carry, mut buffers, mut workspace): (_, Buffers, _) = Default::default();
-            for task in tickets.flat_map(|ticket| ticket * batch..tasks.min((ticket + 1) * batch)) {
-                let at = self.plan.region(sweep.factors(), task);
+            for task in tasks {
+                let [at, next] =
+                    [task, (task + 1) % self.plan.tasks].map(|task| self.plan.region(sweep.factors(), task));
                 let first =
                     sweep.first.as_ref().map(|first| Tile::gather(&first.block(&at), &mut buffers[0]));
                 algebra.start(&mut carry, at.groups.len, first);
                 for leg in &sweep.legs {
                     let done = shortcut(leg, &at, &mut carry, &mut buffers, &mut workspace)?;
-                    self.tile_by_tile(leg, &at, done..leg.factors.steps(), &mut carry, &mut buffers);
+                    self.tile_by_tile(leg, [&at, &next], done..leg.factors.steps(), &mut carry, &mut buffers);
                 }
                 if let Some(last) = sweep.last.as_ref().map(|last| last.block(&at)) {
                     let tile = Tile::room_for(&last, &mut buffers[0]);
@@ -56,22 +55,43 @@ impl<A: Algebra> Pass<'_, '_, A> {
         })
     }
 
+    /// Takes `carry` across `steps` of `lanes`. The same steps of the `next` lanes are likely to follow.
     pub fn tile_by_tile(
         &self,
         leg: &Leg,
-        at: &Region,
+        [lanes, next]: [&Region; 2],
         steps: Range<usize>,
         carry: &mut A::Carry,
         buffers: &mut Buffers,
     ) {
+        let tile = |lanes: &Region, start: usize| lanes.during(start..steps.end.min(start + self.plan.steps));
         for start in steps.clone().step_by(self.plan.steps) {
-            let at = at.during(start..steps.end.min(start + self.plan.steps));
-            self.sweep_and_scatter(leg, &at, carry, &gather(leg, &at, buffers));
+            let (at, end) = (tile(lanes, start), start + self.plan.steps);
+            let after = if end < steps.end { tile(lanes, end) } else { tile(next, steps.start) };
+            self.sweep_and_scatter(
+                leg,
+                &at,
+                carry,
+                &gather(leg, &at, buffers),
+                &mut self.look_ahead(leg, &after),
+            );
         }
     }
 
-    pub fn sweep_and_scatter(&self, leg: &Leg, at: &Region, carry: &mut A::Carry, tiles: &Tiles<A::Layout>) {
-        self.algebra.sweep(carry, tiles);
+    /// Kernels of single lanes stream through memory, and prefetch as they go.
+    pub fn look_ahead(&self, leg: &Leg, at: &Region) -> Lookahead {
+        if A::Layout::WIDTH > 1 && at.steps > 0 { Lookahead::of(leg, at) } else { Lookahead::default() }
+    }
+
+    pub fn sweep_and_scatter(
+        &self,
+        leg: &Leg,
+        at: &Region,
+        carry: &mut A::Carry,
+        tiles: &Tiles<A::Layout>,
+        ahead: &mut Lookahead,
+    ) {
+        self.algebra.sweep(carry, tiles, ahead);
         if let (Some(tile), Some(out)) = (&tiles.out, &leg.out) {
             tile.scatter(&out.block(at));
         }

@@ -8,11 +8,14 @@ mod chunked;
 mod lanes;
 mod plan;
 pub mod pool;
+mod relay;
 
 pub use chunked::chunked;
 pub use lanes::in_order;
+pub use plan::Plan;
+pub use relay::Relay;
 
-use crate::kernel::{Layout, Tile, Tiles};
+use crate::kernel::{Layout, Lookahead, Tile, Tiles};
 use crate::layout::Region;
 
 /// One pass of one operation, on tiles.
@@ -25,7 +28,8 @@ pub trait Algebra: Sync {
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<Self::Layout>>);
 
     /// Takes `carry` across the steps of `tiles`, and writes what each yields.
-    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<Self::Layout>);
+    /// Meanwhile it may ask for the memory `ahead`.
+    fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<Self::Layout>, ahead: &mut Lookahead);
 
     /// Writes the state after the last step.
     fn finish(&self, carry: &mut Self::Carry, last: Tile<Self::Layout>);
@@ -40,7 +44,7 @@ pub trait Summarize: Algebra {
     type Summary: Default;
 
     /// Sets `summary` to that of the steps of `tiles`.
-    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<Self::Layout>);
+    fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<Self::Layout>, ahead: &mut Lookahead);
 
     /// Takes the first lane of each group of `carry` across the lanes of `summary` in turn, and
     /// leaves the state before each in `starts`. Returns false, with `carry` unchanged, if that

@@ -1,6 +1,7 @@
 //! Which axes of a call become a tile's lanes and groups, and how large a tile is.
 
 use super::pool;
+use crate::error::Result;
 use crate::kernel::Layout;
 use crate::layout::{LINE, Operand, Region, Sweep, TIME, Walk};
 
@@ -55,17 +56,17 @@ struct Extent<'a, 'b> {
     inner: Option<usize>,
 }
 
+fn len(factors: &Operand, axis: Option<usize>) -> usize {
+    axis.map_or(1, |axis| factors.axes()[axis].len)
+}
+
+/// The longest batch axis but `skipped`.
+fn longest(factors: &Operand, skipped: Option<usize>) -> Option<usize> {
+    let batch = (TIME + 1..factors.axes().len()).map(Some);
+    batch.filter(|&axis| axis != skipped).max_by_key(|&axis| len(factors, axis))?
+}
+
 impl Extent<'_, '_> {
-    fn len(&self, axis: Option<usize>) -> usize {
-        axis.map_or(1, |axis| self.factors.axes()[axis].len)
-    }
-
-    /// The longest batch axis but `skipped`.
-    fn longest(&self, skipped: Option<usize>) -> Option<usize> {
-        let batch = (TIME + 1..self.factors.axes().len()).map(Some);
-        batch.filter(|&axis| axis != skipped).max_by_key(|&axis| self.len(axis))?
-    }
-
     /// How many steps of one group fit in so many lines.
     fn steps_in(&self, lines: usize) -> usize {
         (lines * LINE / self.step_bytes).max(1)
@@ -80,19 +81,42 @@ impl Plan {
         let lines = factors.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
         let extent =
             Extent { factors, steps, step_bytes: lane_bytes * width, lines, inner: factors.inner_axis() };
-        let mut plan =
+        let plan =
             if width == 1 { Self::singly(&extent, may_split_time) } else { Self::abreast(&extent, width) };
+        // Lanes that lie side by side are the cheapest to scan, and the dearest to pass between cores.
+        let line = if plan.lanes.is_some() && plan.lanes == extent.inner { 1 } else { 5 };
+        let nanoseconds =
+            lines.saturating_mul(if sweep.legs[0].prefixes.is_some() { 2 * line } else { line });
+        plan.shared(factors, pool::threads_for(nanoseconds.max(factors.lanes().saturating_mul(4))))
+    }
 
-        // From here on the thread count has a say, in nothing that changes rounding.
-        plan.threads = pool::threads_for(lines.saturating_mul(2).max(factors.lanes().saturating_mul(4)));
-        let (len, slabs) =
-            (extent.len(plan.lanes), factors.lanes() / (extent.len(plan.lanes) * extent.len(plan.fold)));
-        let whole_groups = len / width;
-        let panels = whole_groups.div_ceil(plan.groups).next_multiple_of(plan.threads.div_ceil(slabs));
-        plan.groups = whole_groups.div_ceil(panels.max(1)).max(1);
-        plan.panels = whole_groups.div_ceil(plan.groups) + usize::from(len % width > 0);
-        plan.tasks = slabs * plan.panels;
-        plan
+    /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.
+    pub fn of_lanes(factors: &Operand, groups: usize, threads: usize) -> Self {
+        let axis = factors.inner_axis().or(longest(factors, None));
+        Self::with_tiles(axis, 1, factors.steps(), groups).shared(factors, threads)
+    }
+
+    /// Evens out the tasks. The thread count has a say only here, in nothing that changes rounding.
+    fn shared(self, factors: &Operand, threads: usize) -> Self {
+        let lanes = len(factors, self.lanes);
+        let (slabs, whole_groups) = (factors.lanes() / (lanes * len(factors, self.fold)), lanes / self.width);
+        let panels = whole_groups.div_ceil(self.groups).next_multiple_of(threads.div_ceil(slabs));
+        let groups = whole_groups.div_ceil(panels.max(1)).max(1);
+        let panels = whole_groups.div_ceil(groups) + usize::from(lanes % self.width > 0);
+        Self { groups, panels, tasks: slabs * panels, threads, ..self }
+    }
+
+    /// Runs `work` on each thread, with the numbers of the tasks that fall to it.
+    pub fn share(
+        &self,
+        threads: usize,
+        work: impl Fn(&mut dyn Iterator<Item = usize>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // Neighbouring tasks go out together, since small ones would contend for the tickets.
+        let (tasks, batch) = (self.tasks, (self.tasks / (16 * threads)).max(1));
+        pool::share(threads, tasks.div_ceil(batch), &|tickets| {
+            work(&mut tickets.flat_map(|ticket| ticket * batch..tasks.min((ticket + 1) * batch)))
+        })
     }
 
     fn with_tiles(lanes: Option<usize>, width: usize, steps: usize, groups: usize) -> Self {
@@ -101,7 +125,7 @@ impl Plan {
 
     /// For lanes that are neighbours in memory: a few steps of many of them.
     fn in_rows(extent: &Extent, width: usize, tile_lines: usize) -> Self {
-        let groups = (extent.len(extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
+        let groups = (len(extent.factors, extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
         let steps = (extent.steps_in(tile_lines) / groups).max(ROW_STEPS.min(extent.steps_in(tile_lines)));
         Self::with_tiles(extent.inner, width, steps, groups)
     }
@@ -115,28 +139,36 @@ impl Plan {
             Self::in_rows(extent, 1, TILE_LINES)
         } else {
             let steps = (steps / 4).min(extent.steps).max(1);
-            Self::with_tiles(extent.longest(None), 1, steps, (extent.steps_in(RUN_LINES) / steps).min(256))
+            Self::with_tiles(
+                longest(extent.factors, None),
+                1,
+                steps,
+                (extent.steps_in(RUN_LINES) / steps).min(256),
+            )
         }
     }
 
     /// For layouts that fill a vector with lanes, or else with chunks of time.
     fn abreast(extent: &Extent, width: usize) -> Self {
-        let (inner, rows) = (extent.inner, extent.len(extent.inner));
+        let (inner, rows) = (extent.inner, len(extent.factors, extent.inner));
         let foldable = rows < 2 * width && rows != width && rows <= extent.steps_in(TILE_LINES);
         let long = extent.steps >= SHORTEST_CHUNK * width;
         let few = |axis| {
-            4 * extent.len(axis) < 3 * width || (extent.len(axis) < 2 * width && extent.lines > 1 << 14)
+            4 * len(extent.factors, axis) < 3 * width
+                || (len(extent.factors, axis) < 2 * width && extent.lines > 1 << 14)
         };
         let (lanes, fold) = match inner {
             Some(_) if !foldable && !few(inner) => (inner, None),
-            Some(_) if foldable && !few(extent.longest(inner)) => (extent.longest(inner), inner),
-            _ if long && few(extent.longest(None)) => (None, inner.filter(|_| foldable)),
-            _ => (extent.longest(None), None),
+            Some(_) if foldable && !few(longest(extent.factors, inner)) => {
+                (longest(extent.factors, inner), inner)
+            }
+            _ if long && few(longest(extent.factors, None)) => (None, inner.filter(|_| foldable)),
+            _ => (longest(extent.factors, None), None),
         };
         if lanes.is_some() && lanes == inner {
             return Self::in_rows(extent, width, TILE_LINES);
         }
-        let steps_in = |lines| extent.steps_in(lines) / extent.len(fold);
+        let steps_in = |lines| extent.steps_in(lines) / len(extent.factors, fold);
         let steps = steps_in(TILE_LINES).max(2);
         let groups = if fold.is_some() { 1 } else { (steps / extent.steps.max(1)).max(1) };
         let chunk = (lanes.is_none() && long).then(|| steps_in(WINDOW_LINES).max(4 * SHORTEST_CHUNK));

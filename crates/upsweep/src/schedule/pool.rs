@@ -15,8 +15,9 @@ use crate::kernel::DefaultFloatMode;
 
 const MOST_THREADS: usize = 1024;
 
-/// Work that is worth one more thread, in nanoseconds. Waking one costs the caller about 3 µs.
-const WORTH_A_THREAD: usize = 12_000;
+/// What a helper costs its caller, in nanoseconds. With this, a second thread joins at 32,000
+/// `f32` factors, where it was first seen to gain.
+const WAKING: usize = 2500;
 
 /// Zero until first read or set.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -50,8 +51,9 @@ pub fn set_num_threads(n: usize) -> Result<()> {
 }
 
 /// How many threads to use on work that would take one of them about so many nanoseconds.
+/// `work / n + WAKING * n` is least at the root of their ratio.
 pub fn threads_for(nanoseconds: usize) -> usize {
-    (nanoseconds / WORTH_A_THREAD).clamp(1, num_threads())
+    (nanoseconds / WAKING).isqrt().clamp(1, num_threads())
 }
 
 /// Whether so many equal tasks keep so many threads busy nearly to the end.

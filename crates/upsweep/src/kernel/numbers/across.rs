@@ -6,7 +6,7 @@ use super::{Adjoints, Kernels, Magnitudes, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::{Across, Tile, Tiles};
+use crate::kernel::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
 /// Steps between renormalisations of the running product.
@@ -17,18 +17,24 @@ const SPAN: usize = 8;
 const TAME: f64 = power_of_two(100);
 
 impl<T: Real> Kernels for Across<T> {
-    fn forward(products: &mut [Products], x: &Tile<Self>, out: Option<&Tile<Self>>, exclusive: bool) {
+    fn forward(
+        products: &mut [Products],
+        x: &Tile<Self>,
+        out: Option<&Tile<Self>>,
+        exclusive: bool,
+        ahead: &mut Lookahead,
+    ) {
         match out {
-            None => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, None)),
+            None => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, None, ahead)),
             Some(out) if exclusive => {
-                vectorized!(simd => multiply::<_, T, true>(simd, products, *x, Some(*out)))
+                vectorized!(simd => multiply::<_, T, true>(simd, products, *x, Some(*out), ahead))
             }
-            Some(out) => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, Some(*out))),
+            Some(out) => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, Some(*out), ahead)),
         }
     }
 
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>) {
-        vectorized!(simd => pull_back(simd, adjoints, *tiles));
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, ahead: &mut Lookahead) {
+        vectorized!(simd => pull_back(simd, adjoints, *tiles, ahead));
     }
 
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
@@ -51,10 +57,12 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
     products: &mut [Products],
     x: Tile<Across<T>>,
     out: Option<Tile<Across<T>>>,
+    ahead: &mut Lookahead,
 ) {
     let steps = x.len(Block::STEP);
     for (group, products) in products.iter_mut().enumerate() {
         for start in (0..steps).step_by(SPAN) {
+            ahead.fetch(if out.is_some() { 2 * SPAN } else { SPAN });
             // Two calls, so that the usual one has a constant length and unrolls.
             let done = match steps - start {
                 SPAN.. => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, SPAN),
@@ -137,13 +145,19 @@ fn powers_of_two<S: Simd>(exponent: i64x8<S>) -> f64x8<S> {
 }
 
 #[inline(always)]
-fn pull_back<S: Simd, T: Real>(simd: S, adjoints: &mut [Adjoints], tiles: Tiles<Across<T>>) {
+fn pull_back<S: Simd, T: Real>(
+    simd: S,
+    adjoints: &mut [Adjoints],
+    tiles: Tiles<Across<T>>,
+    ahead: &mut Lookahead,
+) {
     let zero: T::Line<S> = splat(simd, 0.0);
     for (group, adjoints) in adjoints.iter_mut().enumerate() {
         let mut s =
             [f64x8::load_array(simd, adjoints.values[0]), f64x8::load_array(simd, adjoints.values[1])];
         let mut watch = Watch::<S, T>::new(simd);
         for step in 0..tiles.factors.len(Block::STEP) {
+            ahead.fetch(4);
             let index = [group, step, 0, 0, 0];
             let x = tiles.factors.load(simd, index);
             let g = if let Some(upstream) = tiles.upstream { upstream.load(simd, index) } else { zero };

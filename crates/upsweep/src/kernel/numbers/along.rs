@@ -11,22 +11,29 @@ use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::simd::vectorized;
 use crate::kernel::tile::Run;
 use crate::kernel::vector::Real;
-use crate::kernel::{Along, Tile, Tiles};
+use crate::kernel::{Along, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
 const SPAN: usize = 16;
 
-/// Factors within this ratio of 1, and zeros, are tame: a span multiplies to within 2^±800.
-const TAME: f64 = power_of_two(50);
+/// Factors are tame if they are zero, or so near 1 that those in lockstep multiply to within
+/// 2 to this power or its negative.
+const REACH: usize = 960;
 
-/// How far from 1 a span may start, so that it stays within the range of `f64`.
-const STRAY: f64 = power_of_two(200);
+/// A product with an exponent up to this stays in the range of `f64` across tame factors.
+const NEAR: i64 = 60;
 
 /// Spans in lockstep.
 const LOCKSTEP: usize = 4;
 
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
-    fn forward(products: &mut [Products], x: &Tile<Self>, out: Option<&Tile<Self>>, exclusive: bool) {
+    fn forward(
+        products: &mut [Products],
+        x: &Tile<Self>,
+        out: Option<&Tile<Self>>,
+        exclusive: bool,
+        _: &mut Lookahead,
+    ) {
         match out {
             None => vectorized!(simd => Pairs(simd).forward::<T, false>(products, x, None)),
             Some(out) if exclusive => {
@@ -36,7 +43,7 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
         }
     }
 
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>) {
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, _: &mut Lookahead) {
         vectorized!(simd => Pairs(simd).backward(adjoints, tiles));
     }
 
@@ -72,7 +79,8 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     ) {
         const WHOLE: usize = LOCKSTEP * SPAN;
         let steps = x.len(Block::STEP);
-        for (group, products) in products.iter_mut().enumerate() {
+        for group in Self::in_memory_order(products.len()) {
+            let products = &mut products[group];
             let runs = (
                 x.run(group),
                 out.map(
@@ -123,47 +131,46 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
         let (mut first, mut local, mut range) = ([one; N], [one; N], Magnitudes::new(self.0));
         for k in 0..N {
             let lines = x.load(self.0, span(start, len, k), T::one());
-            lines[..SPAN / T::LANES].iter().for_each(
-                #[inline(always)]
-                |&line| range.include(line),
-            );
+            for line in 0..SPAN / T::LANES {
+                range.include(lines[line]);
+            }
             let (a, b) = self.split::<T>(lines);
             (first[k], local[k]) = (a, a * b);
+        }
+        if !range.are_within(power_of_two((REACH / (N * SPAN)) as i64)) {
+            return false;
         }
         for distance in [1, 2, 4] {
             for k in 0..N {
                 local[k] *= self.delay(distance, local[k], one);
             }
         }
-        let (mut starts, mut total, mut strays) = ([one; N], one, Magnitudes::new(self.0));
+        // What does not fit beside the factors is multiplied in last.
+        let apart = if y.exponent.abs() <= NEAR { 0 } else { y.exponent };
+        let mut total = self.splat(y.mantissa * power_of_two(y.exponent - apart));
+        let mut outputs = [(one, one); N];
         for k in 0..N {
-            starts[k] = total;
-            strays.include(total);
-            total = if k == 0 { self.last(local[k]) } else { total * self.last(local[k]) };
+            let after = local[k] * total;
+            let before = self.delay(1, after, total);
+            outputs[k] = if EXCLUSIVE { (before, before * first[k]) } else { (before * first[k], after) };
+            total = self.last(after);
         }
-        if !(range.are_within(TAME) && strays.are_within(STRAY)) {
-            return false;
-        }
-
         if let Some(out) = out {
-            // Two factors reach any exponent that can matter, and the first overflows only if both do.
-            let half = (y.exponent / 2).clamp(-1023, 1023);
-            let scale = self.splat(y.mantissa * power_of_two(half));
-            let rest = self.splat(power_of_two((y.exponent - half).clamp(-1023, 1023)));
-            let mut outputs = [(one, one); N];
-            for k in 0..N {
-                let after = local[k] * starts[k];
-                let before = self.delay(1, after, starts[k]);
-                outputs[k] = if EXCLUSIVE { (before, before * first[k]) } else { (before * first[k], after) };
-            }
-            for k in 0..N {
-                outputs[k] = (outputs[k].0 * scale * rest, outputs[k].1 * scale * rest);
+            if apart != 0 {
+                // Two factors reach any exponent that can matter, and the first leaves the range
+                // only if both do.
+                let half = (apart / 2).clamp(-1023, 1023);
+                let rest = self.splat(power_of_two((apart - half).clamp(-1023, 1023)));
+                let half = self.splat(power_of_two(half));
+                for k in 0..N {
+                    outputs[k] = (outputs[k].0 * half * rest, outputs[k].1 * half * rest);
+                }
             }
             for k in 0..N {
                 out.store(span(start, len, k), narrow::<S, T>(self.join(outputs[k])));
             }
         }
-        *y = Scaled::new(y.mantissa * total[0], y.exponent);
+        *y = Scaled::new(total[0], apart);
         true
     }
 
@@ -171,7 +178,8 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     fn backward<T: Real>(self, adjoints: &mut [Adjoints], tiles: &Tiles<Along<T, REVERSE>>) {
         const WHOLE: usize = LOCKSTEP * SPAN;
         let steps = tiles.factors.len(Block::STEP);
-        for (group, adjoints) in adjoints.iter_mut().enumerate() {
+        for group in Self::in_memory_order(adjoints.len()) {
+            let adjoints = &mut adjoints[group];
             let gradient = tiles.prefixes.zip(tiles.out).map(
                 #[inline(always)]
                 |(y, out)| (y.run(group), out.run(group)),
@@ -253,6 +261,12 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
             }
             out.store(span(start, len, k), gradients);
         }
+    }
+
+    /// The groups, in the direction in which each is read.
+    #[inline(always)]
+    fn in_memory_order(groups: usize) -> impl Iterator<Item = usize> {
+        (0..groups).map(move |index| if REVERSE { groups - 1 - index } else { index })
     }
 
     #[inline(always)]

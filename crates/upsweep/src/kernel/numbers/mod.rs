@@ -6,17 +6,23 @@ mod along;
 use fearless_simd::prelude::*;
 
 use super::vector::{Real, splat};
-use super::{Layout, Tile, Tiles};
+use super::{Layout, Lookahead, Tile, Tiles};
 use crate::algebra::{Scaled, power_of_two};
 use crate::layout::Block;
 
 /// The two passes, for one layout. Each takes the carry of every group across its tiles.
 pub trait Kernels: Layout {
     /// `y[i] = y[i-1] * x[i]`
-    fn forward(products: &mut [Products], x: &Tile<Self>, out: Option<&Tile<Self>>, exclusive: bool);
+    fn forward(
+        products: &mut [Products],
+        x: &Tile<Self>,
+        out: Option<&Tile<Self>>,
+        exclusive: bool,
+        ahead: &mut Lookahead,
+    );
 
     /// `grad[i] = y[i-1] * s[i]` and `s[i-1] = g[i-1] + s[i] * x[i]`
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>);
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, ahead: &mut Lookahead);
 
     /// Sets the adjoints to a tile of one step.
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>);

@@ -2,7 +2,7 @@
 //!
 //! | module | a vector holds | takes |
 //! |---|---|---|
-//! | [`streamed`] | a whole matrix | contiguous matrices up to 4×4, unless in a few long lanes |
+//! | [`streamed`] | a whole matrix | contiguous matrices up to 4×4, unless in one very long lane |
 //! | [`tiled`] | one entry of many lanes, or of many chunks of time | other small matrices |
 //! | [`dense`] | part of a row | the rest |
 
@@ -11,52 +11,46 @@ mod states;
 mod streamed;
 mod tiled;
 
-use self::states::Direction;
 use super::SCRATCH_BUDGET;
 use crate::error::Result;
 use crate::kernel::{Real, small};
-use crate::layout::{Backward, Forward, Operand, Scratch};
+use crate::layout::{Backward, Forward, Operand, Scratch, Sweep};
 
-enum Method {
-    Streamed,
-    Tiled,
-    Dense,
+/// Matrices larger than this cost more to move into tiles than tiles save, unless time must be split.
+const SMALL_BYTES: usize = 200;
+
+/// Steps of one lane from which tiles, on two threads or more, beat streaming it on one.
+const WORTH_SPLITTING: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Forward { exclusive: bool },
+    Backward,
 }
 
-impl Method {
-    fn choose<T: Real>(factors: &Operand, rows: usize) -> Self {
-        let (size, parts) = (factors.matrix().0, factors.dtype().parts());
-        let long = factors.steps() >= 16 * T::LANES;
-        if streamed::suits(factors, rows) && !(long && factors.lanes() < 2) {
-            Self::Streamed
-        } else if size <= small::largest(parts)
-            && rows <= 16
-            && (2 * factors.lanes() >= T::LANES || long || size * rows <= 9)
-        {
-            Self::Tiled
-        } else {
-            Self::Dense
-        }
+fn run<T: Real>(direction: Direction, sweep: Sweep) -> Result<()> {
+    let (factors, rows) = (sweep.factors(), sweep.rows);
+    let (size, parts, lanes) = (factors.matrix().0, factors.dtype().parts(), factors.lanes());
+    let lone = |steps| lanes == 1 && sweep.steps() >= steps;
+    let fills_vectors = 2 * lanes >= T::LANES || sweep.steps() >= 16 * T::LANES;
+    let is_small = rows.max(size) * size * parts * size_of::<T>() <= SMALL_BYTES || lone(16 * T::LANES);
+    if streamed::suits::<T>(factors, rows) && !(size * parts < 4 && lone(WORTH_SPLITTING)) {
+        streamed::run::<T>(direction, sweep)
+    } else if size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1) {
+        tiled::run::<T>(direction, &sweep)
+    } else {
+        dense::run::<T>(direction, &sweep)
     }
 }
 
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
-    let direction = Direction::Forward { exclusive: pass.exclusive };
-    match Method::choose::<T>(&pass.factors, pass.rows()) {
-        Method::Streamed => streamed::run::<T>(direction, pass.sweep()),
-        Method::Tiled => tiled::run::<T>(direction, &pass.sweep()),
-        Method::Dense => dense::forward::<T>(pass),
-    }
+    run::<T>(Direction::Forward { exclusive: pass.exclusive }, pass.sweep())
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
     let (factors, rows) = (&pass.factors, pass.rows());
     if pass.prefixes.is_some() || factors.steps() < 2 {
-        match Method::choose::<T>(factors, rows) {
-            Method::Streamed => streamed::run::<T>(Direction::Backward, pass.sweep()),
-            Method::Tiled => tiled::run::<T>(Direction::Backward, &pass.sweep()),
-            Method::Dense => dense::backward::<T>(&pass.sweep()),
-        }
+        run::<T>(Direction::Backward, pass.sweep())
     } else if rows <= factors.matrix().0 && factors.dtype() == factors.dtype().working() {
         // Each prefix waits where its gradient will go, and so takes no memory.
         with_prefixes_in::<T>(pass, pass.factors_grad.clone().top(rows))

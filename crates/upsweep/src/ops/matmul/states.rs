@@ -2,14 +2,9 @@
 
 use num_traits::One;
 
+use super::Direction;
 use crate::kernel::{Layout, Tile};
 use crate::layout::Buffer;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    Forward { exclusive: bool },
-    Backward,
-}
 
 /// A matrix for each lane of some groups.
 #[derive(Default)]

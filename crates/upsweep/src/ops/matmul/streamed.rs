@@ -2,15 +2,18 @@
 
 use std::marker::PhantomData;
 
-use super::states::{Direction, States};
+use super::Direction;
+use super::states::States;
 use crate::error::Result;
-use crate::kernel::{Packed, Real, Tile, Tiles, packed};
+use crate::kernel::{Lookahead, Packed, Real, Tile, Tiles, packed};
 use crate::layout::{Operand, Sweep};
 use crate::schedule::{self, Algebra};
 
 /// Whether the kernels can read these factors where they lie, and hold a state of `rows` rows.
-pub fn suits(factors: &Operand, rows: usize) -> bool {
-    packed::SIZES.contains(&rows) && rows == factors.matrix().0 && factors.by_columns().is_some()
+pub fn suits<T: Real>(factors: &Operand, rows: usize) -> bool {
+    rows == factors.matrix().0
+        && factors.by_columns().is_some()
+        && packed::has_kernel::<T>(rows, factors.dtype().parts())
 }
 
 pub fn run<T: Real>(direction: Direction, mut sweep: Sweep) -> Result<()> {
@@ -37,7 +40,7 @@ impl<T: Real> Algebra for Matrices<T> {
         carry.start(self.direction, self.shape, groups, first);
     }
 
-    fn sweep(&self, carry: &mut States, tiles: &Tiles<Packed<T>>) {
+    fn sweep(&self, carry: &mut States, tiles: &Tiles<Packed<T>>, _: &mut Lookahead) {
         let fresh = std::mem::take(&mut carry.fresh);
         match self.direction {
             Direction::Forward { exclusive } => {

@@ -5,9 +5,10 @@
 
 use std::marker::PhantomData;
 
-use super::states::{Direction, States};
+use super::Direction;
+use super::states::States;
 use crate::error::Result;
-use crate::kernel::{Across, Real, Tile, Tiles, small};
+use crate::kernel::{Across, Lookahead, Real, Tile, Tiles, small};
 use crate::layout::{Block, Sweep};
 use crate::schedule::{self, Algebra, Summarize};
 
@@ -31,11 +32,11 @@ impl<T: Real> Algebra for Matrices<T> {
         carry.start(self.direction, self.shape, groups, first);
     }
 
-    fn sweep(&self, carry: &mut States, tiles: &Tiles<Across<T>>) {
+    fn sweep(&self, carry: &mut States, tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
         let fresh = std::mem::take(&mut carry.fresh);
         match self.direction {
-            Direction::Forward { exclusive } => small::forward(&carry.tile(), tiles, exclusive, fresh),
-            Direction::Backward => small::backward(&carry.tile(), tiles),
+            Direction::Forward { exclusive } => small::forward(&carry.tile(), tiles, exclusive, fresh, ahead),
+            Direction::Backward => small::backward(&carry.tile(), tiles, ahead),
         }
     }
 
@@ -48,13 +49,18 @@ impl<T: Real> Summarize for Matrices<T> {
     /// Scales and addends.
     type Summary = (States, States);
 
-    fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<Across<T>>) {
+    fn summarize(
+        &self,
+        (scales, addends): &mut Self::Summary,
+        tiles: &Tiles<Across<T>>,
+        ahead: &mut Lookahead,
+    ) {
         let (groups, [_, size, parts]) = (tiles.factors.len(Block::GROUP), self.shape);
         scales.reshape::<Across<T>>(groups, [size, size, parts]).fill_diagonal(small::headroom());
-        self.sweep(scales, &Tiles { upstream: None, out: None, ..*tiles });
+        self.sweep(scales, &Tiles { upstream: None, out: None, ..*tiles }, ahead);
         addends.reshape::<Across<T>>(groups, self.shape).fill(None);
         if tiles.upstream.is_some() {
-            self.sweep(addends, &Tiles { out: None, ..*tiles });
+            self.sweep(addends, &Tiles { out: None, ..*tiles }, ahead);
         }
     }
 

@@ -1,0 +1,115 @@
+//! Prefetching. A kernel that computes much for each line keeps too few misses in flight by itself.
+
+use smallvec::SmallVec;
+
+use crate::layout::{Axis, Block, LINE, Leg, Region};
+
+/// How far ahead of itself a kernel that streams through memory asks for it, in bytes.
+const DISTANCE: isize = 4096;
+
+/// Memory that is about to be needed.
+#[derive(Default)]
+pub struct Lookahead(SmallVec<[Spans; 4]>);
+
+/// Equal spans of memory at equal distances, and how far into the first one we are.
+struct Spans {
+    start: *const u8,
+    lines: usize,
+    apart: Axis,
+    taken: usize,
+}
+
+impl Lookahead {
+    /// All that a leg reads and writes in a region.
+    pub fn of(leg: &Leg, at: &Region) -> Self {
+        let operands = [&leg.out, &leg.prefixes, &leg.upstream].into_iter().flatten().chain([&leg.factors]);
+        Self(operands.filter_map(|operand| Spans::of(&operand.block(at))).collect())
+    }
+
+    #[inline(always)]
+    pub fn fetch(&mut self, count: usize) {
+        let mut lines = self.take(count);
+        for _ in 0..count {
+            lines.fetch();
+        }
+    }
+
+    /// The next `count` lines, for the caller to fetch. They may run past the end of a span.
+    #[inline(always)]
+    pub fn take(&mut self, count: usize) -> Lines {
+        let Some(spans) = self.0.last_mut() else {
+            return Lines { next: (&raw const *self).cast(), stride: 0 };
+        };
+        let lines = Lines { next: spans.start.wrapping_add(spans.taken * LINE), stride: LINE };
+        spans.taken += count;
+        if spans.taken >= spans.lines {
+            (spans.start, spans.taken) = (spans.start.wrapping_offset(spans.apart.stride), 0);
+            spans.apart.len -= 1;
+            if spans.apart.len == 0 {
+                self.0.pop();
+            }
+        }
+        lines
+    }
+}
+
+impl Spans {
+    /// The whole block as one span, or else one for each position of its outermost axis.
+    fn of(block: &Block) -> Option<Self> {
+        let (axes, size) = (block.axes(), block.dtype().size());
+        let outermost =
+            (0..6).filter(|&axis| axes[axis].len > 1).max_by_key(|&axis| axes[axis].stride.unsigned_abs());
+        [None, outermost].into_iter().find_map(|apart| {
+            let (mut start, mut span, mut bytes) = (block.data().cast_const(), 0, size);
+            for (_, axis) in axes.iter().enumerate().filter(|&(index, _)| Some(index) != apart) {
+                let reach = axis.len.saturating_sub(1) as isize * axis.stride;
+                start = start.wrapping_offset(reach.min(0));
+                span += reach.unsigned_abs();
+                bytes *= axis.len;
+            }
+            let apart = apart.map_or(Axis::UNIT, |axis| axes[axis]);
+            (span < bytes + bytes / 2).then_some(Self { start, lines: span / LINE + 1, apart, taken: 0 })
+        })
+    }
+}
+
+/// Consecutive cache lines, or else one that is at hand already.
+#[derive(Clone, Copy)]
+pub struct Lines {
+    next: *const u8,
+    stride: usize,
+}
+
+impl Lines {
+    /// Asks for one more line.
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        prefetch(self.next);
+        self.next = self.next.wrapping_add(self.stride);
+    }
+}
+
+/// Asks for the lines that follow `bytes` at `address`, in the direction of the sign of `stride`.
+#[inline(always)]
+pub fn prefetch_stream(address: *const u8, bytes: usize, stride: isize) {
+    let ahead = address.wrapping_offset(if stride < 0 { -DISTANCE } else { DISTANCE });
+    for line in 0..bytes.div_ceil(LINE) {
+        prefetch(ahead.wrapping_add(line * LINE));
+    }
+}
+
+/// Asks for the line at any address, valid or not, into the second-level cache.
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

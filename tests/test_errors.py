@@ -1,0 +1,62 @@
+"""A wrong call says what is wrong, and writes nothing."""
+
+import numpy as np
+import pytest
+import torch
+
+import upsweep
+from upsweep import backward, chain_matmul, cummatmul, cumprod
+
+X, A = np.ones((2, 3)), np.ones((5, 2, 2))
+
+CALLS = [
+    (lambda: cumprod(X), "axis is required"),
+    (lambda: cumprod(X, 2), "axis is 2"),
+    (lambda: cumprod(X, 2**70), "axis is"),
+    (lambda: cumprod(X, 1.0), "axis is 1.0"),
+    (lambda: cumprod(3.0), "axis"),
+    (lambda: cumprod(X, 0, reverse="yes"), "reverse is 'yes'"),
+    (lambda: cumprod(X, 0, initial=np.ones(2)), r"initial has shape \[2\]"),
+    (lambda: cumprod(X, 0, initial="one"), "initial has dtype"),
+    (lambda: cumprod(X, 0, out=np.ones(4)), r"out has shape \[4\]"),
+    (lambda: cumprod(X, 0, out=np.ones((2, 3), "float32")), "out has dtype float32"),
+    (lambda: cumprod(X, 0, out=[1.0]), "out is a list"),
+    (lambda: cumprod(X, 0, out=np.broadcast_to(1.0, (2, 3))), "out is read-only"),
+    (lambda: cumprod(np.ma.masked_equal([1.0, 0.0], 0)), "mask"),
+    (lambda: cumprod([np.ma.masked_equal([1.0, 0.0], 0)], 0), "mask"),
+    (lambda: cumprod(["a", "b"]), "x has dtype"),
+    (lambda: cumprod(np.ones(2, np.longdouble)), "x has dtype"),
+    (lambda: cumprod([[1.0], [1.0, 2.0]], 0), "x is ragged"),
+    (lambda: cummatmul(np.ones((5, 2, 3))), "square"),
+    (lambda: cummatmul(np.ones((2, 2))), "square"),
+    (lambda: cummatmul(A, axis=-1), "axis is -1"),
+    (lambda: cummatmul(A, side="top"), "side is 'top'"),
+    (lambda: cummatmul(A, initial=np.ones((2, 3))), "initial has shape"),
+    (lambda: chain_matmul(A, exclusive=True), "exclusive"),
+    (lambda: backward.cumprod(np.ones(3), X, 0), "grad has shape"),
+    (lambda: backward.cumprod(X + 1j, X, 0), "grad has dtype complex128"),
+    (lambda: backward.cumprod(X, X, 0, output=np.ones(3)), "output has shape"),
+    (lambda: cumprod(torch.ones(3), out=np.ones(3)), "out is a ndarray"),
+    (lambda: cumprod(torch.ones(3), out=torch.ones(3).double()), "out has dtype"),
+    (lambda: cumprod(torch.ones(3), out=torch.ones(1).expand(3)), "out overlaps itself"),
+    (lambda: cumprod(torch.ones(3, requires_grad=True), out=torch.ones(3)), "out cannot be used"),
+    (lambda: cumprod(torch.ones(3).to_sparse()), "x is a torch.sparse_coo tensor"),
+    (lambda: cumprod(torch.ones(3, device="meta")), "x is a .* on meta"),
+    (lambda: cummatmul([torch.ones(2, 2), torch.ones(3, 3)]), "A has items of shapes"),
+    (lambda: upsweep.set_num_threads(0), "n is 0"),
+    (lambda: upsweep.set_num_threads(-1), "n is -1"),
+    (lambda: upsweep.set_simd_level("mmx"), "mmx"),
+]
+
+
+@pytest.mark.parametrize(("call", "message"), CALLS, ids=[message for _, message in CALLS])
+def test_wrong_calls_say_what_is_wrong(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
+
+
+def test_a_wrong_call_writes_nothing():
+    x = np.full((2, 3), 2.0)
+    with pytest.raises(ValueError, match="initial"):
+        cumprod(x, 0, initial=np.ones(2), out=x)
+    assert (x == 2).all()

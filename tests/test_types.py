@@ -1,0 +1,117 @@
+"""Integers, half precision, promotion, and inputs that are not arrays."""
+
+import ml_dtypes
+import numpy as np
+import oracles
+import pytest
+import torch
+from cases import LAYOUTS
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import upsweep
+
+
+def test_integers_never_wrap(via):
+    assert via.forward("cumprod", np.int8([100, 100, 100])).tolist() == [100, 10_000, 1_000_000]
+    assert via.forward("cumprod", [True, True, False]).tolist() == [1, 1, 0]
+    assert via.forward("cumprod", [0, 2**40, 2**40]).tolist() == [0, 0, 0]
+    assert via.forward("cumprod", [2**40, 2**40], exclusive=True).tolist() == [1, 2**40]
+    assert via.forward("chain_matmul", [[[1, 1], [1, 0]]] * 90)[0, 1] == 2880067194370816120
+    for x in (np.arange(1, 22), np.uint64([2**63]), [-(2**63), -1]):
+        with pytest.raises(OverflowError):
+            via.forward("cumprod", x)
+
+
+def test_an_overflow_in_place_leaves_the_input_intact(via):
+    x = via.wrap(np.arange(1, 30))
+    with pytest.raises(OverflowError):
+        upsweep.cumprod(x, out=x)
+    assert x.tolist() == list(range(1, 30))
+
+
+@given(
+    st.integers(0, 2**32), st.sampled_from(LAYOUTS), st.sampled_from(["cumprod", "cummatmul", "chain_matmul"])
+)
+def test_integers_match_the_plain_loop(via, seed, layout, op):
+    rng = np.random.default_rng(seed)
+    matrix = () if op == "cumprod" else (rng.integers(1, 5),) * 2
+    x = layout(rng.integers(-2, 3, (rng.integers(9), rng.integers(3), rng.integers(20), *matrix)))
+    initial = rng.integers(-5, 5, matrix) if rng.random() < 0.5 else None
+    options = {"axis": 0 if matrix else int(rng.integers(3)), "reverse": bool(rng.integers(2))}
+    options |= {"side": str(rng.choice(["left", "right"]))} if matrix else {}
+    options |= {"exclusive": bool(rng.integers(2))} if op != "chain_matmul" else {}
+    y = via.forward(op, x, initial, **options)
+    assert y.dtype == np.int64
+    assert_array_equal(y, oracles.forward(op, x, initial, **options))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 3000), 1), ((3000, 40), 0), ((40, 40_000), 1), ((1_100_000,), 0)]
+)
+def test_half_precision_is_rounded_once(rng, dtype, shape, axis):
+    powers = np.exp2(rng.integers(-1, 2, shape))
+    x = torch.from_numpy(powers / np.roll(powers, 1, axis)).to(dtype)
+    x.movedim(axis, 0)[:: shape[axis] // 20] *= 1.03
+    x, exact = x.requires_grad_(), x.detach().double().requires_grad_()
+    grad = torch.from_numpy(rng.random(shape) / 64).to(dtype)
+    y, exact_y = upsweep.cumprod(x, axis), exact.cumprod(axis)
+    rounding = 0.51 * torch.finfo(dtype).eps
+    assert y.dtype == dtype
+    assert_allclose(y.detach().double(), exact_y.detach(), rtol=rounding)
+    (got,), (expected,) = torch.autograd.grad(y, x, grad), torch.autograd.grad(exact_y, exact, grad.double())
+    fits = expected < torch.finfo(dtype).max
+    assert_allclose(got.double()[fits], expected[fits], rtol=rounding, atol=1e-7)
+
+
+def test_bfloat16_in_numpy():
+    x = np.array([1.5, 2, 3], ml_dtypes.bfloat16)
+    assert upsweep.cumprod(x).dtype == x.dtype
+    assert upsweep.cumprod(x).tolist() == [1.5, 3, 9]
+    assert upsweep.backward.cumprod(np.ones_like(x), x).tolist() == [9, 6, 3]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "initial", "expected"),
+    [
+        ("float32", 2, "float32"),
+        ("float16", 2.5, "float16"),
+        ("float32", 2j, "complex64"),
+        ("int8", 2, "int64"),
+        ("int8", 2.5, "float64"),
+        ("float32", np.float64(2), "float64"),
+        ("float32", np.ones((), "complex128"), "complex128"),
+    ],
+)
+def test_types_promote_as_in_numpy(dtype, initial, expected):
+    y = upsweep.cumprod(np.array([1, 2], dtype), initial=initial)
+    assert y.dtype == expected
+    assert y.tolist() == [initial, 2 * initial]
+
+
+def test_types_promote_as_in_torch():
+    x = torch.ones(2, 3)
+    assert upsweep.cumprod(x, 0, initial=2.5).dtype == torch.float32
+    assert upsweep.cumprod(x, 0, initial=1j).dtype == torch.complex64
+    assert upsweep.cumprod(x, 0, initial=torch.ones(3, dtype=torch.float64)).dtype == torch.float64
+    assert upsweep.cumprod(x.int(), 0, initial=2.5).dtype == torch.float32
+    assert upsweep.cumprod(x.double(), 0, initial=0.1)[0, 0].item() == 0.1
+
+
+def test_each_gradient_has_the_type_of_its_input():
+    x, initial = np.float32([2, 3]), np.complex128(1j)
+    x_grad, initial_grad = upsweep.backward.cumprod(np.array([1j, 1j]), x, initial=initial)
+    assert (x_grad.dtype, x_grad.tolist()) == (np.float32, [4, 2])
+    assert (initial_grad.dtype, initial_grad) == (np.complex128, 8j)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.ndarray.tolist, memoryview, lambda x: x[::2, 1::3], lambda x: np.broadcast_to(x[:1], x.shape)],
+)
+@pytest.mark.parametrize("axis", [0, -1])
+def test_anything_array_like(rng, view, axis):
+    x = view(rng.uniform(0.5, 1.5, (35, 67)))
+    assert_allclose(upsweep.cumprod(x, axis), np.cumprod(x, axis), rtol=1e-13)
