@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::transpose::{Ends, Move, move_planes};
 use crate::algebra::DType;
-use crate::layout::{Block, Operand, Walk};
+use crate::layout::{Block, Operand, Region, Walk};
 
 /// Copies between two blocks of one shape that do not overlap. They have the same type, or one is
 /// `f32` and the other half precision. An axis on which `to` repeats is copied once.
@@ -130,10 +130,9 @@ unsafe fn convert<A: Copy + Default, B: Copy + Default>(
 /// Copies every lane of an operand. With no source, fills them with zeros.
 pub fn copy_operand(to: &Operand, from: Option<&Operand>) {
     let axis = to.axes().len() - 1;
-    let lanes = if axis == 0 { Walk::STAY } else { Walk { axis, by: 1, len: to.axes()[axis].len } };
-    for index in 0..to.lanes().checked_div(lanes.len).unwrap_or(0) {
-        let mut at = to.locate(index, &[axis]);
-        at.lanes = lanes;
+    let lanes = if axis == 0 { Walk::STAY } else { Walk::along(axis, to.axes()[axis].len) };
+    for slab in 0..to.lanes().checked_div(lanes.len).unwrap_or(0) {
+        let at = Region { slab, lanes, ..Region::FIRST };
         let to = to.lane(&at);
         copy(&to, &from.map_or(to.zeros(), |from| from.lane(&at)));
     }

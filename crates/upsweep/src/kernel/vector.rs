@@ -1,6 +1,6 @@
 //! What the kernels need of vectors beyond `fearless_simd`.
 
-use fearless_simd::{f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*};
+use fearless_simd::{f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*, u8x64};
 use num_traits::Float;
 
 use crate::algebra::Element;
@@ -15,7 +15,7 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     const MAX_EXP: i32;
 
     /// One cache line of lanes.
-    type Line<S: Simd>: SimdFloat<S, Element = Self>;
+    type Line<S: Simd>: SimdFloat<S, Element = Self, ByteVector = u8x64<S>>;
     type Four<S: Simd>: SimdFloat<S, Element = Self>;
     type Eight<S: Simd>: SimdFloat<S, Element = Self>;
 

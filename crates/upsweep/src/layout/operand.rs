@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Axis, Block};
 use crate::algebra::DType;
 
-/// The position of time in [`Operand::axes`] and [`Region::origin`]. Batch axes follow it.
+/// The position of time in [`Operand::axes`]. Batch axes follow it.
 pub const TIME: usize = 0;
 
 /// Lanes of matrices in scan order, to be multiplied on the right. A number is a 1×1 matrix.
@@ -28,41 +28,51 @@ pub struct Operand<'a> {
 // SAFETY: the elements are plain numbers, and schedules give their threads disjoint regions.
 unsafe impl Sync for Operand<'_> {}
 
-/// `len` positions along one of an operand's axes, `by` apart.
+/// `len` positions along one of an operand's axes, from `first` and `by` apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Walk {
     pub axis: usize,
+    pub first: usize,
     pub by: usize,
     pub len: usize,
 }
 
 impl Walk {
-    pub const STAY: Self = Self { axis: TIME, by: 0, len: 1 };
+    pub const STAY: Self = Self::along(TIME, 1);
+
+    /// The first `len` positions of `axis`.
+    pub const fn along(axis: usize, len: usize) -> Self {
+        Self { axis, first: 0, by: 1, len }
+    }
+
+    fn only(self, index: usize) -> Self {
+        Self { first: self.first + index * self.by, len: 1, ..self }
+    }
 }
 
 /// The same part of each operand of a call: some steps of some groups of lanes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Region {
-    pub origin: SmallVec<[usize; 4]>,
+    /// Which of the positions of the axes that are not walked, counted in row-major order.
+    pub slab: usize,
+    pub start: usize,
     pub groups: Walk,
     pub lanes: Walk,
     pub steps: usize,
 }
 
 impl Region {
+    /// The first step of the first lane.
+    pub const FIRST: Self = Self { slab: 0, start: 0, groups: Walk::STAY, lanes: Walk::STAY, steps: 1 };
+
     /// The same lanes at other steps.
     pub fn during(&self, steps: Range<usize>) -> Self {
-        let mut origin = SmallVec::from_slice(&self.origin);
-        origin[TIME] = steps.start;
-        Self { origin, steps: steps.len(), ..*self }
+        Self { start: steps.start, steps: steps.len(), ..*self }
     }
 
     /// One of its lanes.
     pub fn lane(&self, group: usize, lane: usize) -> Self {
-        let mut origin = SmallVec::from_slice(&self.origin);
-        origin[self.groups.axis] += group * self.groups.by;
-        origin[self.lanes.axis] += lane * self.lanes.by;
-        Self { origin, groups: Walk::STAY, lanes: Walk::STAY, steps: self.steps }
+        Self { groups: self.groups.only(group), lanes: self.lanes.only(lane), ..*self }
     }
 }
 
@@ -139,28 +149,22 @@ impl<'a> Operand<'a> {
         self
     }
 
-    /// The first step of the `index`th lane, counted as if the `whole` axes had length 1.
-    pub fn locate(&self, mut index: usize, whole: &[usize]) -> Region {
-        let mut origin: SmallVec<_> = smallvec![0; self.axes.len()];
-        for axis in (TIME + 1..self.axes.len()).rev().filter(|axis| !whole.contains(axis)) {
-            origin[axis] = index % self.axes[axis].len;
-            index /= self.axes[axis].len;
-        }
-        Region { origin, groups: Walk::STAY, lanes: Walk::STAY, steps: 1 }
-    }
-
     /// Every step of one lane.
     pub fn lane(&self, at: &Region) -> Block<'a> {
         self.block(&at.during(0..self.steps()))
     }
 
     pub fn block(&self, at: &Region) -> Block<'a> {
-        let steps = Walk { axis: TIME, by: 1, len: at.steps };
-        let walks = [at.groups, steps, at.lanes];
-        let mut data = self.data;
-        for (index, (axis, &origin)) in self.axes.iter().zip(&at.origin).enumerate() {
-            let along = walks.iter().filter(|walk| walk.axis == index);
-            let reach: usize = along.map(|walk| walk.by * walk.len.saturating_sub(1)).sum();
+        let walks = [at.groups, Walk { first: at.start, ..Walk::along(TIME, at.steps) }, at.lanes];
+        let (mut data, mut slab) = (self.data, at.slab);
+        for (index, axis) in self.axes.iter().enumerate().rev() {
+            let (mut origin, mut reach) = (0, 0);
+            if index != TIME && index != at.groups.axis && index != at.lanes.axis {
+                (origin, slab) = (slab % axis.len, slab / axis.len);
+            }
+            for walk in walks.iter().filter(|walk| walk.axis == index) {
+                (origin, reach) = (origin + walk.first, reach + walk.by * walk.len.saturating_sub(1));
+            }
             assert!(origin + reach < axis.len || at.steps == 0);
             data = data.wrapping_offset(origin as isize * axis.stride);
         }

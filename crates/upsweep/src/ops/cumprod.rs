@@ -46,7 +46,7 @@ pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
         None => {
             let Some(axis) = (TIME + 1..factors.axes().len()).find(|&axis| factors.axes()[axis].len > 1)
             else {
-                backward_scaled(pass, &factors.locate(0, &[]));
+                backward_scaled(pass, &Region::FIRST);
                 return Ok(());
             };
             let len = factors.axes()[axis].len;

@@ -59,7 +59,7 @@ impl<A: Summarize> Windows<'_, '_, '_, A> {
             let start = window * chunk * width;
             let len = ((at.steps - start) / width).min(*chunk);
             let mut chunks = at.during(start..start + len);
-            chunks.lanes = Walk { axis: TIME, by: len, len: width };
+            chunks.lanes = Walk { by: len, ..Walk::along(TIME, width) };
             let tiles = gather(leg, &chunks, buffers);
             let next = at.steps.min(start + threads * chunk * width);
             let mut ahead = pass.look_ahead(leg, &at.during(next..at.steps.min(next + chunk * width)));

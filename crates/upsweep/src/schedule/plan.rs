@@ -5,8 +5,8 @@ use crate::error::Result;
 use crate::kernel::Layout;
 use crate::layout::{LINE, Operand, Region, Sweep, TIME, Walk};
 
-/// Lines in a tile that is copied. Up to four tiles are in use at once, in a 32 to 48 KiB cache.
-const TILE_LINES: usize = 128;
+/// Lines in a tile that is copied. With half as many, cutting tiles took a third of the time.
+const TILE_LINES: usize = 256;
 
 /// Lines in a tile whose lanes are chunks of time. Each such tile pays for a serial hand-over.
 const WINDOW_LINES: usize = 512;
@@ -124,9 +124,9 @@ impl Plan {
     }
 
     /// For lanes that are neighbours in memory: a few steps of many of them.
-    fn in_rows(extent: &Extent, width: usize, tile_lines: usize) -> Self {
+    fn in_rows(extent: &Extent, width: usize) -> Self {
         let groups = (len(extent.factors, extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
-        let steps = (extent.steps_in(tile_lines) / groups).max(ROW_STEPS.min(extent.steps_in(tile_lines)));
+        let steps = (extent.steps_in(ROW_LINES * ROW_STEPS) / groups).min(extent.steps_in(TILE_LINES));
         Self::with_tiles(extent.inner, width, steps, groups)
     }
 
@@ -136,7 +136,7 @@ impl Plan {
         if may_split_time && extent.factors.lanes() < 4 && extent.steps >= 2 * steps {
             Self { chunk: Some(steps), ..Self::with_tiles(None, 1, steps, 1) }
         } else if extent.inner.is_some() {
-            Self::in_rows(extent, 1, TILE_LINES)
+            Self::in_rows(extent, 1)
         } else {
             let steps = (steps / 4).min(extent.steps).max(1);
             Self::with_tiles(
@@ -166,7 +166,7 @@ impl Plan {
             _ => (longest(extent.factors, None), None),
         };
         if lanes.is_some() && lanes == inner {
-            return Self::in_rows(extent, width, TILE_LINES);
+            return Self::in_rows(extent, width);
         }
         let steps_in = |lines| extent.steps_in(lines) / len(extent.factors, fold);
         let steps = steps_in(TILE_LINES).max(2);
@@ -177,17 +177,15 @@ impl Plan {
 
     /// The first step of a task. Lanes that do not fill a vector are a task of their own.
     pub fn region(&self, factors: &Operand, task: usize) -> Region {
-        let whole = [self.lanes.unwrap_or(TIME), self.fold.unwrap_or(TIME)];
-        let mut at = factors.locate(task / self.panels, &whole);
+        let mut at = Region { slab: task / self.panels, ..Region::FIRST };
         if let Some(axis) = self.lanes {
             let (len, width) = (factors.axes()[axis].len, self.width);
-            let first = (task % self.panels * self.groups).min(len / width);
-            at.origin[axis] = first * width;
-            at.lanes = Walk { axis, by: 1, len: width.min(len - first * width) };
-            at.groups = Walk { axis, by: width, len: (len / width - first).clamp(1, self.groups) };
+            let group = (task % self.panels * self.groups).min(len / width);
+            at.lanes = Walk { first: group * width, ..Walk::along(axis, width.min(len - group * width)) };
+            at.groups = Walk { by: width, ..Walk::along(axis, (len / width - group).clamp(1, self.groups)) };
         }
         if let Some(axis) = self.fold {
-            at.groups = Walk { axis, by: 1, len: factors.axes()[axis].len };
+            at.groups = Walk::along(axis, factors.axes()[axis].len);
         }
         at
     }

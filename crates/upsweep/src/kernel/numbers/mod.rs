@@ -3,7 +3,7 @@
 mod across;
 mod along;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, prelude::*, u8x64, u32x16, u64x8};
 
 use super::vector::{Real, splat};
 use super::{Layout, Lookahead, Tile, Tiles};
@@ -130,7 +130,7 @@ impl Doubts {
 /// What a backward kernel has seen, in each element of its vectors.
 struct Watch<S: Simd, T: Real> {
     factors: Magnitudes<T::Line<S>>,
-    adjoints: [Magnitudes<fearless_simd::f64x8<S>>; 2],
+    adjoints: [Magnitudes<f64x8<S>>; 2],
     /// Here the least includes zero, which may be an underflow.
     prefixes: Magnitudes<T::Line<S>>,
     /// Zero, until a gradient is not finite.
@@ -176,6 +176,7 @@ impl<S: Simd, T: Real> Watch<S, T> {
 /// The least magnitude that is not zero, and the greatest, of 1 and all that was included.
 #[derive(Clone, Copy)]
 struct Magnitudes<V> {
+    /// Just below the least, and right only in its high 32 bits: enough to compare with a power of two.
     least: V,
     most: V,
 }
@@ -192,10 +193,15 @@ impl<V> Magnitudes<V> {
     #[inline(always)]
     fn include<S: Simd>(&mut self, value: V)
     where
-        V: SimdFloat<S, Element: Real>,
+        V: SimdFloat<S, Element: Real, ByteVector = u8x64<S>>,
     {
-        let (magnitude, zero): (V, V) = (value.abs(), splat(value.token(), 0.0));
-        self.least = value.simd_eq(zero).select(self.least, magnitude.min(self.least));
+        // Magnitudes are ordered as their bits are, and taking one away sends zero to the top.
+        let magnitude = value.abs();
+        let below: u32x16<S> = match size_of::<V::Element>() {
+            4 => magnitude.bitcast::<u32x16<S>>() - 1,
+            _ => (magnitude.bitcast::<u64x8<S>>() - 1).bitcast(),
+        };
+        self.least = below.min(self.least.bitcast::<u32x16<S>>()).bitcast();
         self.most = magnitude.max(self.most);
     }
 
