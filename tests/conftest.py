@@ -4,7 +4,6 @@ import hypothesis
 import numpy as np
 import pytest
 import torch
-
 import upsweep
 
 hypothesis.settings.register_profile(

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 import upsweep
 from upsweep import backward, chain_matmul, cummatmul, cumprod
 

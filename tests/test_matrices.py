@@ -3,10 +3,9 @@
 import numpy as np
 import oracles
 import pytest
+import upsweep
 from cases import Case, normal, steady_factors
 from numpy.testing import assert_allclose, assert_array_equal
-
-import upsweep
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])

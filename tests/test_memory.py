@@ -7,9 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose, assert_array_equal
-
 import upsweep
+from numpy.testing import assert_allclose, assert_array_equal
 
 
 @pytest.mark.parametrize("target", [slice(1, None), slice(None, -1), slice(None, 0, -1)])

@@ -2,11 +2,10 @@
 
 import numpy as np
 import oracles
+import upsweep
 from cases import LAYOUTS, cases
 from hypothesis import given
 from hypothesis import strategies as st
-
-import upsweep
 
 layouts = st.sampled_from(LAYOUTS)
 

@@ -4,12 +4,11 @@ import numpy as np
 import oracles
 import pytest
 import torch
+import upsweep
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-
-import upsweep
 
 GRADIENTS = [  # x, upstream, gradient
     ([2, 0, 3, 4], [1, 1, 1, 1], [1, 32, 0, 0]),  # burn#3864

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+import upsweep
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
-
-import upsweep
 
 # PyTorch's forward mode loads rules that it wrote with a deprecated part of itself.
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")

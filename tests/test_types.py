@@ -5,12 +5,11 @@ import numpy as np
 import oracles
 import pytest
 import torch
+import upsweep
 from cases import LAYOUTS
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-
-import upsweep
 
 
 def test_integers_never_wrap(via):

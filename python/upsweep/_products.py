@@ -34,7 +34,7 @@ Side = Literal["right", "left"]
 
 
 @overload
-def cumprod(x: Tensors, axis: int | None = ..., **options: Unpack[_CumprodOptions]) -> Tensor: ...  # type: ignore[overload-overlap]
+def cumprod(x: Tensors, axis: int | None = ..., **options: Unpack[_CumprodOptions]) -> Tensor: ...
 @overload
 def cumprod(x: ArrayLike, axis: int | None = ..., **options: Unpack[_CumprodOptions]) -> NDArray[Any]: ...
 def cumprod(
@@ -71,7 +71,7 @@ def cumprod(
 
 
 @overload
-def cummatmul(A: Tensors, axis: int = ..., **options: Unpack[_CummatmulOptions]) -> Tensor: ...  # type: ignore[overload-overlap]
+def cummatmul(A: Tensors, axis: int = ..., **options: Unpack[_CummatmulOptions]) -> Tensor: ...
 @overload
 def cummatmul(A: ArrayLike, axis: int = ..., **options: Unpack[_CummatmulOptions]) -> NDArray[Any]: ...
 def cummatmul(
@@ -107,7 +107,7 @@ def cummatmul(
 
 
 @overload
-def chain_matmul(A: Tensors, axis: int = ..., **options: Unpack[_ChainOptions]) -> Tensor: ...  # type: ignore[overload-overlap]
+def chain_matmul(A: Tensors, axis: int = ..., **options: Unpack[_ChainOptions]) -> Tensor: ...
 @overload
 def chain_matmul(A: ArrayLike, axis: int = ..., **options: Unpack[_ChainOptions]) -> NDArray[Any]: ...
 def chain_matmul(

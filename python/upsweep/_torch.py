@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _numpy, _rules
 from ._native import Scan
@@ -42,7 +42,7 @@ def forward(scan: Scan, x: Any, initial: Any, out: Any = None) -> Tensor:
     if out is not None:
         return _forward_into(scan, x, initial, out)
     if _is_differentiated(x) or (initial is not None and _is_differentiated(initial)):
-        return _Product.apply(scan, x, initial)  # type: ignore[no-untyped-call, no-any-return]
+        return _Product.apply(scan, x, initial)  # type: ignore[no-any-return]
     return _run(scan, x, initial)
 
 
@@ -73,12 +73,13 @@ class _Product(torch.autograd.Function):
         x, initial, output = ctx.saved_tensors
         if torch.is_grad_enabled() or _has_tangent(grad, x, initial):
             output = None if output is None else output.detach()
-            return None, *_Gradient.apply(ctx.scan, grad, x, initial, output)  # type: ignore[no-untyped-call]
+            return None, *_Gradient.apply(ctx.scan, grad, x, initial, output)
         return None, *_pull_back(ctx.scan, grad, x, initial, output)
 
     @staticmethod
     def jvp(ctx: Any, _: None, dx: Tensor, dinitial: Tensor | None) -> Any:
-        return _rules.tangent(forward, torch, ctx.scan, *ctx.saved_tensors, dx, dinitial)
+        x, initial = ctx.saved_tensors
+        return _rules.tangent(forward, torch, ctx.scan, x, initial, dx, dinitial)
 
 
 class _Gradient(torch.autograd.Function):
@@ -98,13 +99,14 @@ class _Gradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dx: Tensor, dinitial: Tensor | None) -> Any:
-        return None, *_second_order(ctx.scan, *ctx.saved_tensors, dx, dinitial), None
+        grad, x, initial = ctx.saved_tensors
+        return None, *_second_order(ctx.scan, grad, x, initial, dx, dinitial), None
 
     @staticmethod
     def jvp(ctx: Any, _: None, dgrad: Tensor, dx: Tensor, dinitial: Tensor | None, __: Tensor | None) -> Any:
         grad, x, initial = ctx.saved_tensors
-        linear = _Gradient.apply(ctx.scan, dgrad, x, initial, None)  # type: ignore[no-untyped-call]
-        _, *curved = _second_order(ctx.scan, grad, x, initial, dx, dinitial)
+        linear = _Gradient.apply(ctx.scan, dgrad, x, initial, None)
+        curved = _second_order(ctx.scan, grad, x, initial, dx, dinitial)[1:]
         return tuple(None if a is None else a + b for a, b in zip(linear, curved, strict=True))
 
 
@@ -113,7 +115,7 @@ def _second_order(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The tangent along `(dx, dinitial)`, and its gradients for the upstream gradient `grad`."""
     recording = torch.is_grad_enabled()
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         # Fresh views, so that the gradient does not follow what `dx` owes to `x`.
         points = [
             v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
@@ -203,6 +205,6 @@ def _as_tensor(name: str, value: Any) -> Tensor:
         )
     if tensor.dtype not in INEXACT and tensor.dtype not in EXACT:
         raise TypeError(
-            f"{name} has dtype {tensor.dtype}, but must be integer, float16 to float64, complex64 or complex128"
+            f"{name} has dtype {tensor.dtype}, but must be integer, float16 or wider, or complex64 or wider"
         )
     return tensor

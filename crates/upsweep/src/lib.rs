@@ -45,3 +45,7 @@ pub mod raw {
     pub use crate::layout::{Array, Axis, Operation, Options, Shape};
     pub use crate::ops::Call;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

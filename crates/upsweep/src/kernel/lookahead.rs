@@ -26,11 +26,16 @@ impl Lookahead {
         Self(operands.filter_map(|operand| Spans::of(&operand.block(at))).collect())
     }
 
+    /// Asks for `count` more lines, and for none outside a span, which another thread may be writing.
     #[inline(always)]
-    pub fn fetch(&mut self, count: usize) {
-        let mut lines = self.take(count);
-        for _ in 0..count {
-            lines.fetch();
+    pub fn fetch(&mut self, mut count: usize) {
+        while count > 0
+            && let Some(spans) = self.0.last()
+        {
+            let taken = count.min(spans.lines - spans.taken);
+            let mut lines = self.take(taken);
+            (0..taken).for_each(|_| lines.fetch());
+            count -= taken;
         }
     }
 
@@ -68,7 +73,12 @@ impl Spans {
                 bytes *= axis.len;
             }
             let apart = apart.map_or(Axis::UNIT, |axis| axes[axis]);
-            (span < bytes + bytes / 2).then_some(Self { start, lines: span / LINE + 1, apart, taken: 0 })
+            (span < bytes + bytes / 2).then_some(Self {
+                start,
+                lines: (start.addr() % LINE + span) / LINE + 1,
+                apart,
+                taken: 0,
+            })
         })
     }
 }

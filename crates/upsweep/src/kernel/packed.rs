@@ -17,14 +17,12 @@ pub fn has_kernel<T: Real>(size: usize, parts: usize) -> bool {
     vectorized!(simd => is_quick::<_, T>(simd, size, parts))
 }
 
-/// Shuffles across many registers are slower than the tiles of [`small`](super::small).
+/// Shuffles across many narrow registers are several times slower than [`small`](super::small).
 #[inline(always)]
 fn is_quick<S: Simd, T: Real>(_: S, size: usize, parts: usize) -> bool {
-    let register = S::u8s::LEN / size_of::<T>();
     match (size, parts) {
-        (2, 1) => true,
-        (3, 1) => register >= 8,
-        (4, 1) | (2, 2) => S::u8s::LEN >= 32,
+        (3, 1) => S::u8s::LEN >= 8 * size_of::<T>(),
+        (2 | 4, 1) | (2, 2) => S::u8s::LEN >= 32,
         _ => false,
     }
 }
@@ -75,6 +73,20 @@ struct Shape<S, V, const D: usize, const P: usize, const TRANSPOSED: bool>(S, Ph
 
 /// A matrix in one or two vectors. The second overlaps the first, to end where the matrix does.
 type Matrix<V> = [V; 2];
+
+/// Which bytes of a [`Matrix`] make up a vector.
+#[derive(Clone, Copy)]
+struct Shuffle {
+    source: Source,
+    bytes: [u8; 64],
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Low,
+    High,
+    Both,
+}
 
 /// Which factor of a product is conjugated and transposed. The other is then the adjoint.
 const NEITHER: u8 = 0;
@@ -146,7 +158,6 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
                     finite &= (gradient[v] + next[v]).is_finite();
                 }
                 if !finite.all_true() {
-                    std::hint::cold_path();
                     (gradient, next) = self.pull_back::<true>(y, s, a);
                 }
                 s = next;
@@ -207,34 +218,62 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
         product
     }
 
-    /// For each kind of product, vector of its result and term of the sum, the bytes of `x` and
+    /// For each kind of product, vector of its result and term of the sum, the numbers of `x` and
     /// of `y` that meet.
-    const SHUFFLES: [[[[[u8; 64]; 2]; 4]; 2]; 3] = {
-        let mut shuffles = [[[[[0; 64]; 2]; 4]; 2]; 3];
-        let (size, terms) = (size_of::<T>(), D * P);
-        let mut index = 0;
-        while index < 3 * Self::VECTORS * terms * V::LEN * size {
-            let (byte, element) = (index % size, index / size % V::LEN);
-            let outer = index / size / V::LEN;
+    const SHUFFLES: [[[[Shuffle; 2]; 4]; 2]; 3] = {
+        let mut shuffles = [[[[Shuffle { source: Source::Low, bytes: [0; 64] }; 2]; 4]; 2]; 3];
+        let (terms, mut index) = (D * P, 0);
+        while index < 3 * Self::VECTORS * terms {
             let (term, v, adjoint) =
-                (outer % terms, outer / terms % Self::VECTORS, outer / terms / Self::VECTORS);
-            let (number, j, half) = (Self::start(v) + element, term / P, term % P);
-            let (major, minor, part) = (number / P / D, number / P % D, number % P);
-            let (row, col) = if TRANSPOSED { (minor, major) } else { (major, minor) };
-            let first = Self::position(if adjoint == FIRST as usize { (j, row) } else { (row, j) }, half);
-            let second =
-                Self::position(if adjoint == SECOND as usize { (col, j) } else { (j, col) }, part ^ half);
-            shuffles[adjoint][v][term][0][element * size + byte] = (first * size + byte) as u8;
-            shuffles[adjoint][v][term][1][element * size + byte] = (second * size + byte) as u8;
+                (index % terms, index / terms % Self::VECTORS, index / terms / Self::VECTORS);
+            let (mut firsts, mut seconds, mut element) = ([0; 16], [0; 16], 0);
+            while element < V::LEN {
+                let (number, j, half) = (Self::start(v) + element, term / P, term % P);
+                let (major, minor, part) = (number / P / D, number / P % D, number % P);
+                let (row, col) = if TRANSPOSED { (minor, major) } else { (major, minor) };
+                firsts[element] =
+                    Self::number(if adjoint == FIRST as usize { (j, row) } else { (row, j) }, half);
+                seconds[element] =
+                    Self::number(if adjoint == SECOND as usize { (col, j) } else { (j, col) }, part ^ half);
+                element += 1;
+            }
+            shuffles[adjoint][v][term] = [Self::picking(firsts), Self::picking(seconds)];
             index += 1;
         }
         shuffles
     };
 
-    /// Where one part of one entry is among a matrix's vectors.
-    const fn position((row, col): (usize, usize), part: usize) -> usize {
-        let number = if TRANSPOSED { col * D + row } else { row * D + col } * P + part;
-        number / V::LEN * V::LEN + number - Self::start(number / V::LEN)
+    /// Where one part of one entry is in a matrix.
+    const fn number((row, col): (usize, usize), part: usize) -> usize {
+        (if TRANSPOSED { col * D + row } else { row * D + col }) * P + part
+    }
+
+    /// The shuffle that picks these numbers, from one vector if either has them all.
+    const fn picking(numbers: [usize; 16]) -> Shuffle {
+        let (high, mut in_low, mut in_high, mut element) = (Self::start(1), true, true, 0);
+        while element < V::LEN {
+            in_low &= numbers[element] < V::LEN;
+            in_high &= numbers[element] >= high;
+            element += 1;
+        }
+        let source = if in_low {
+            Source::Low
+        } else if in_high {
+            Source::High
+        } else {
+            Source::Both
+        };
+        let (size, mut bytes, mut byte) = (size_of::<T>(), [0; 64], 0);
+        while byte < V::LEN * size {
+            let position = match (source, numbers[byte / size]) {
+                (Source::High, number) => number - high,
+                (_, number) if number < V::LEN => number,
+                (_, number) => V::LEN + number - high,
+            };
+            bytes[byte] = (position * size + byte % size) as u8;
+            byte += 1;
+        }
+        Shuffle { source, bytes }
     }
 
     /// The first number in a matrix's `v`th vector.
@@ -244,9 +283,14 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     }
 
     #[inline(always)]
-    fn shuffle(self, [low, high]: Matrix<V>, bytes: &[u8; 64]) -> V {
-        let bytes = V::ByteVector::from_slice(self.0, &bytes[..V::ByteVector::LEN]);
-        if Self::VECTORS == 1 { low.swizzle_dyn(bytes) } else { low.concat_swizzle_dyn(high, bytes) }
+    fn shuffle(self, [low, high]: Matrix<V>, shuffle: &Shuffle) -> V {
+        let bytes = V::ByteVector::from_slice(self.0, &shuffle.bytes[..V::ByteVector::LEN]);
+        match shuffle.source {
+            _ if Self::VECTORS == 1 => low.swizzle_dyn(bytes),
+            Source::Low => low.swizzle_dyn(bytes),
+            Source::High => high.swizzle_dyn(bytes),
+            Source::Both => low.concat_swizzle_dyn(high, bytes),
+        }
     }
 
     #[inline(always)]

@@ -222,8 +222,10 @@ impl<T: Real> Tile<'_, Across<T>> {
 
     #[inline(always)]
     fn address(&self, [group, step, row, col, part]: [usize; 5]) -> *mut u8 {
-        assert!(part < self.len(Block::PART));
-        self.block.address([group, step, row, col, 0, 0]).wrapping_add(part * LINE)
+        let [groups, steps, rows, cols, parts, _] = *self.block.axes();
+        let parts = Axis::new(parts.len, LINE as isize);
+        let matrix = groups.offset(group) + steps.offset(step);
+        self.block.data().wrapping_offset(matrix + rows.offset(row) + cols.offset(col) + parts.offset(part))
     }
 }
 
@@ -306,14 +308,11 @@ impl<T: Real> Tile<'_, Packed<T>> {
 
     #[inline(always)]
     fn address(&self, group: usize, step: usize, numbers: Range<usize>) -> *mut u8 {
-        let [_, _, rows, cols, parts, _] = *self.block.axes();
-        assert!(
-            numbers.end <= rows.len * cols.len * parts.len
-                && rows.stride == (cols.len * parts.len * size_of::<T>()) as isize
-        );
-        let address =
-            self.block.address([group, step, 0, 0, 0, 0]).wrapping_add(numbers.start * size_of::<T>());
-        prefetch_stream(address, 1, self.block.axes()[Block::STEP].stride);
+        let [groups, steps, rows, ..] = *self.block.axes();
+        assert!(numbers.end * size_of::<T>() <= rows.len * rows.stride as usize);
+        let matrix = self.block.data().wrapping_offset(groups.offset(group) + steps.offset(step));
+        let address = matrix.wrapping_add(numbers.start * size_of::<T>());
+        prefetch_stream(address, 1, steps.stride);
         address
     }
 }

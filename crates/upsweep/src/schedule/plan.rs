@@ -102,7 +102,7 @@ impl Plan {
         let (slabs, whole_groups) = (factors.lanes() / (lanes * len(factors, self.fold)), lanes / self.width);
         let panels = whole_groups.div_ceil(self.groups).next_multiple_of(threads.div_ceil(slabs));
         let groups = whole_groups.div_ceil(panels.max(1)).max(1);
-        let panels = whole_groups.div_ceil(groups) + usize::from(lanes % self.width > 0);
+        let panels = whole_groups.div_ceil(groups) + usize::from(!lanes.is_multiple_of(self.width));
         Self { groups, panels, tasks: slabs * panels, threads, ..self }
     }
 

@@ -62,7 +62,7 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
     let steps = x.len(Block::STEP);
     for (group, products) in products.iter_mut().enumerate() {
         for start in (0..steps).step_by(SPAN) {
-            ahead.fetch(if out.is_some() { 2 * SPAN } else { SPAN });
+            ahead.fetch(if out.is_some() { 2 * SPAN + 1 } else { SPAN + 1 });
             // Two calls, so that the usual one has a constant length and unrolls.
             let done = match steps - start {
                 SPAN.. => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, SPAN),

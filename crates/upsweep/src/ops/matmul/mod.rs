@@ -2,7 +2,7 @@
 //!
 //! | module | a vector holds | takes |
 //! |---|---|---|
-//! | [`streamed`] | a whole matrix | contiguous matrices up to 4×4, unless in one very long lane |
+//! | [`streamed`] | a whole matrix | contiguous matrices up to 4×4, on wide registers |
 //! | [`tiled`] | one entry of many lanes, or of many chunks of time | other small matrices |
 //! | [`dense`] | part of a row | the rest |
 
@@ -19,9 +19,6 @@ use crate::layout::{Backward, Forward, Operand, Scratch, Sweep};
 /// Matrices larger than this cost more to move into tiles than tiles save, unless time must be split.
 const SMALL_BYTES: usize = 200;
 
-/// Steps of one lane from which tiles, on two threads or more, beat streaming it on one.
-const WORTH_SPLITTING: usize = 1 << 16;
-
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
     Forward { exclusive: bool },
@@ -31,10 +28,10 @@ enum Direction {
 fn run<T: Real>(direction: Direction, sweep: Sweep) -> Result<()> {
     let (factors, rows) = (sweep.factors(), sweep.rows);
     let (size, parts, lanes) = (factors.matrix().0, factors.dtype().parts(), factors.lanes());
-    let lone = |steps| lanes == 1 && sweep.steps() >= steps;
-    let fills_vectors = 2 * lanes >= T::LANES || sweep.steps() >= 16 * T::LANES;
-    let is_small = rows.max(size) * size * parts * size_of::<T>() <= SMALL_BYTES || lone(16 * T::LANES);
-    if streamed::suits::<T>(factors, rows) && !(size * parts < 4 && lone(WORTH_SPLITTING)) {
+    let long = sweep.steps() >= 16 * T::LANES;
+    let fills_vectors = 2 * lanes >= T::LANES || long;
+    let is_small = rows.max(size) * size * parts * size_of::<T>() <= SMALL_BYTES || (long && lanes == 1);
+    if streamed::suits::<T>(factors, rows) {
         streamed::run::<T>(direction, sweep)
     } else if size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1) {
         tiled::run::<T>(direction, &sweep)

@@ -1,0 +1,61 @@
+"""The benchmark's inputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    shape: tuple[int, ...]
+    axis: int
+    dtype: str = "float32"
+    decays: bool = False
+
+    def __str__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        return f"{self.op} {size}, axis {self.axis}, {self.dtype}" + (", decaying" if self.decays else "")
+
+    def factors(self, rng: np.random.Generator) -> Any:
+        """Gates in [0, 1) with some zeros if it decays, or else factors whose products stay near 1."""
+
+        def normal(shape: tuple[int, ...]) -> Any:
+            return rng.standard_normal(shape) + (
+                1j * rng.standard_normal(shape) if "complex" in self.dtype else 0
+            )
+
+        if self.decays:
+            x = rng.random(self.shape) * (rng.random(self.shape) > 0.002)
+        elif self.op == "cumprod":
+            x = np.exp(normal(self.shape) / math.sqrt(self.shape[self.axis]))
+        else:
+            x = np.linalg.qr(normal((257, *self.shape[-2:])))[0][rng.integers(257, size=self.shape[:-2])]
+        return x.astype(self.dtype)
+
+
+CASES = [
+    Case("cumprod", (32, 128), 1),
+    Case("cumprod", (32, 1024), 1),
+    Case("cumprod", (8, 4096), 1),
+    Case("cumprod", (4096, 192), 1, decays=True),
+    Case("cumprod", (100_000, 8), 1),
+    Case("cumprod", (2048, 512), 0),
+    Case("cumprod", (300_000, 3), 0),
+    Case("cumprod", (256, 4096), 1, "complex64"),
+    Case("cumprod", (1 << 20,), 0, "float64"),
+    Case("cumprod", (1 << 24,), 0),
+    Case("cummatmul", (4096, 32, 4, 4), 1),
+    Case("cummatmul", (100_000, 3, 3), 0, "float64"),
+    Case("cummatmul", (5000, 7, 7), 0),
+    Case("cummatmul", (1000, 8, 8), 0, "complex128"),
+    Case("cummatmul", (8, 1024, 16, 16), 1),
+    Case("cummatmul", (2000, 33, 33), 0),
+    Case("cummatmul", (1000, 64, 64), 0),
+    Case("cummatmul", (500, 128, 128), 0),
+    Case("chain_matmul", (4096, 50, 2, 2), 1, "complex128"),
+    Case("chain_matmul", (20_000, 3, 3), 0),
+    Case("chain_matmul", (1000, 64, 64), 0),
+]

@@ -1,0 +1,78 @@
+"""What a user would write without upsweep."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax import lax
+
+Contestants = dict[str, tuple[str, Callable[[Any], Any]]]
+
+
+def fused_matmul(a: Any, b: Any) -> Any:
+    """XLA fuses this form, which beats its own product for tiny matrices."""
+    return (a[..., :, :, None] * b[..., None, :, :]).sum(-2)
+
+
+def jax_loop(x: Any, op: str, axis: int, multiply: Callable[..., Any]) -> Any:
+    def step(y: Any, factor: Any) -> tuple[Any, Any]:
+        y = multiply(y, factor)
+        return y, None if op == "chain_matmul" else y
+
+    x = jnp.moveaxis(x, axis, 0)
+    identity = 1 if op == "cumprod" else jnp.eye(x.shape[-1], dtype=x.dtype)
+    last, prefixes = lax.scan(step, jnp.zeros_like(x[0]) + identity, x)
+    return last if op == "chain_matmul" else jnp.moveaxis(prefixes, 0, axis)
+
+
+def torch_loop(a: torch.Tensor, axis: int) -> torch.Tensor:
+    prefixes: list[torch.Tensor] = []
+    for factor in a.unbind(axis):
+        prefixes.append(prefixes[-1] @ factor if prefixes else factor)
+    return torch.stack(prefixes, axis)
+
+
+def numpy_loop(a: Any, axis: int) -> Any:
+    y = np.empty_like(a)
+    factors, prefixes = np.moveaxis(a, axis, 0), np.moveaxis(y, axis, 0)
+    prefixes[0] = factors[0]
+    for i in range(1, len(factors)):
+        np.matmul(prefixes[i - 1], factors[i], out=prefixes[i])
+    return y
+
+
+def tree(a: Any, axis: int, xp: Any, multiply: Callable[..., Any]) -> Any:
+    a, leftovers = xp.moveaxis(a, axis, 0), []
+    while len(a) > 1:
+        if len(a) % 2:
+            leftovers.append(a[-1])
+        a = multiply(a[:-1:2], a[1::2])
+    return functools.reduce(multiply, reversed(leftovers), a[0])
+
+
+def for_case(op: str, shape: tuple[int, ...], axis: int) -> Contestants:
+    """Each peer's framework and function. The first is the plain loop."""
+    if op == "cumprod":
+        return {
+            "JAX loop": ("jax", lambda x: jax_loop(x, op, axis, jnp.multiply)),
+            "JAX": ("jax", lambda x: lax.cumprod(x, axis)),
+            "NumPy": ("numpy", lambda x: np.cumprod(x, axis)),
+            "PyTorch": ("torch", lambda x: torch.cumprod(x, axis)),
+        }
+    found: Contestants = {}
+    for suffix, multiply in [("", jnp.matmul), (", fused", fused_matmul)][: 2 if shape[-1] <= 8 else 1]:
+        found[f"JAX loop{suffix}"] = "jax", functools.partial(jax_loop, op=op, axis=axis, multiply=multiply)
+        if op == "cummatmul":
+            found[f"JAX tree{suffix}"] = "jax", functools.partial(lax.associative_scan, multiply, axis=axis)
+        else:
+            found[f"JAX tree{suffix}"] = "jax", functools.partial(tree, axis=axis, xp=jnp, multiply=multiply)
+    if op == "chain_matmul":
+        found["PyTorch tree"] = "torch", lambda a: tree(a, axis, torch, torch.matmul)
+        found["NumPy loop"] = "numpy", lambda a: functools.reduce(np.matmul, np.moveaxis(a, axis, 0))
+    elif shape[axis] <= 5000:  # a longer Python loop never wins
+        found["PyTorch loop"] = "torch", lambda a: torch_loop(a, axis)
+        found["NumPy loop"] = "numpy", lambda a: numpy_loop(a, axis)
+    return found
