@@ -13,18 +13,18 @@ pub(crate) fn subtract(x: usize, y: usize, n: usize) -> usize {
 /// Division by a number that is coprime to the modulus.
 #[derive(Clone, Copy, Debug)]
 struct Divisor {
-    inverse: u128,
-    modulus: u128,
+    inverse: usize,
+    modulus: usize,
 }
 
 impl Divisor {
     fn new(value: usize, modulus: usize) -> Self {
         let inverse = (value as i128).extended_gcd(&(modulus as i128)).x.rem_euclid(modulus as i128);
-        Self { inverse: inverse as u128, modulus: modulus as u128 }
+        Self { inverse: inverse as usize, modulus }
     }
 
     fn divide(self, x: usize) -> usize {
-        (x as u128 * self.inverse % self.modulus) as usize
+        (x as u128 * self.inverse as u128 % self.modulus as u128) as usize
     }
 }
 

@@ -1,6 +1,7 @@
 //! `upsweep._native`: buffers in, buffers out, no mathematics.
 
 mod buffer;
+mod order;
 mod results;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
@@ -159,6 +160,9 @@ fn set_simd_level(level: &str) -> PyResult<()> {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::order::Order;
+
     #[pymodule_export]
     use super::{Scan, get_num_threads, set_num_threads, set_simd_level, simd_levels};
 
