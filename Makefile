@@ -12,6 +12,7 @@ demo: .venv/built .venv/group-demo
 
 test: .venv/built .venv/group-test
 	cargo test --locked
+	cargo run --locked --example quaternions
 	$(BIN)/pytest
 
 lint: .venv/group-lint
@@ -24,6 +25,9 @@ lint: .venv/group-lint
 
 bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/run.py $(CASES)
+	$(BIN)/python bench/ragged.py
+	$(BIN)/python bench/schedules.py
+	$(BIN)/python bench/order.py
 	cargo bench --locked
 
 clean:

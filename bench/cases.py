@@ -14,26 +14,36 @@ class Case:
     axis: int
     dtype: str = "float32"
     decays: bool = False
+    shared: bool = False  # one gate for every step and outer lane
 
     def __str__(self) -> str:
         size = "×".join(map(str, self.shape))
-        return f"{self.op} {size}, axis {self.axis}, {self.dtype}" + (", decaying" if self.decays else "")
+        notes = ", decaying" * self.decays + ", shared gate" * self.shared
+        return f"{self.op} {size}, axis {self.axis}, {self.dtype}{notes}"
 
-    def factors(self, rng: np.random.Generator) -> Any:
-        """Gates in [0, 1) with some zeros if it decays, or else factors whose products stay near 1."""
+    def inputs(self, rng: np.random.Generator) -> list[Any]:
+        """Factors are in [0, 1) with some zeros if it decays. Otherwise their products stay near 1."""
 
         def normal(shape: tuple[int, ...]) -> Any:
             return rng.standard_normal(shape) + (
                 1j * rng.standard_normal(shape) if "complex" in self.dtype else 0
             )
 
-        if self.decays:
-            x = rng.random(self.shape) * (rng.random(self.shape) > 0.002)
-        elif self.op == "cumprod":
-            x = np.exp(normal(self.shape) / math.sqrt(self.shape[self.axis]))
+        if self.op == "cumsum":
+            arrays = [normal(self.shape)]
+        elif self.decays:
+            arrays = [rng.random(self.shape) * (rng.random(self.shape) > 0.002)]
+        elif "mat" in self.op:
+            arrays = [
+                np.linalg.qr(normal((257, *self.shape[-2:])))[0][rng.integers(257, size=self.shape[:-2])]
+            ]
         else:
-            x = np.linalg.qr(normal((257, *self.shape[-2:])))[0][rng.integers(257, size=self.shape[:-2])]
-        return x.astype(self.dtype)
+            arrays = [np.exp(normal(self.shape) / math.sqrt(self.shape[self.axis]))]
+        if self.op.endswith("scan"):
+            arrays.append(normal(self.shape[:-1] if self.op == "matrix_scan" else self.shape))
+        if self.shared:
+            arrays[0] = arrays[0][(0,) * (self.axis + 1)] * 0.999
+        return [np.array(x, self.dtype) for x in arrays]
 
 
 CASES = [
@@ -58,4 +68,16 @@ CASES = [
     Case("chain_matmul", (4096, 50, 2, 2), 1, "complex128"),
     Case("chain_matmul", (20_000, 3, 3), 0),
     Case("chain_matmul", (1000, 64, 64), 0),
+    Case("cumsum", (256, 4096), 1),
+    Case("cumsum", (2048, 512), 0),
+    Case("cumsum", (1 << 20,), 0, "float64"),
+    Case("linear_scan", (8, 2048, 256), 1, decays=True),
+    Case("linear_scan", (4, 64, 4096), 2),
+    Case("linear_scan", (4096, 128), 0, "complex64"),
+    Case("linear_scan", (16, 1024, 96), 1, decays=True, shared=True),
+    Case("linear_scan", (1 << 20,), 0, decays=True),
+    Case("matrix_scan", (64, 2048, 4, 4), 1),
+    Case("matrix_scan", (10_000, 16, 16), 0),
+    Case("matrix_scan", (4, 500, 50, 50), 1),
+    Case("matrix_scan", (32, 500, 64, 64), 1, shared=True),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from jax import lax
 
-Contestants = dict[str, tuple[str, Callable[[Any], Any]]]
+Contestants = dict[str, tuple[str, Callable[..., Any]]]
 
 
 def fused_matmul(a: Any, b: Any) -> Any:
@@ -23,7 +23,7 @@ def jax_loop(x: Any, op: str, axis: int, multiply: Callable[..., Any]) -> Any:
         return y, None if op == "chain_matmul" else y
 
     x = jnp.moveaxis(x, axis, 0)
-    identity = 1 if op == "cumprod" else jnp.eye(x.shape[-1], dtype=x.dtype)
+    identity = jnp.eye(x.shape[-1], dtype=x.dtype) if "mat" in op else int(op == "cumprod")
     last, prefixes = lax.scan(step, jnp.zeros_like(x[0]) + identity, x)
     return last if op == "chain_matmul" else jnp.moveaxis(prefixes, 0, axis)
 
@@ -53,14 +53,47 @@ def tree(a: Any, axis: int, xp: Any, multiply: Callable[..., Any]) -> Any:
     return functools.reduce(multiply, reversed(leftovers), a[0])
 
 
+def recurrences(op: str, steps: int, axis: int) -> Contestants:
+    def apply(a: Any, h: Any) -> Any:
+        return a * h if op == "linear_scan" else h @ a.T if a.ndim == 2 else (a * h[..., None, :]).sum(-1)
+
+    def is_shared(a: Any, b: Any) -> bool:
+        return bool(a.ndim < b.ndim + (op == "matrix_scan"))
+
+    def loop(a: Any, b: Any) -> Any:
+        def step(h: Any, element: Any) -> tuple[Any, Any]:
+            return (apply(a if element[0] is None else element[0], h) + element[1],) * 2
+
+        gates, b = None if is_shared(a, b) else jnp.moveaxis(a, axis, 0), jnp.moveaxis(b, axis, 0)
+        return jnp.moveaxis(lax.scan(step, jnp.zeros_like(b[0]), (gates, b))[1], 0, axis)
+
+    def tree(a: Any, b: Any) -> Any:
+        a = jnp.broadcast_to(a, b.shape)
+        return lax.associative_scan(lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]), (a, b), axis=axis)[1]
+
+    def torch_loop(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        states: list[torch.Tensor] = []
+        for gate, value in zip(
+            [a] * steps if is_shared(a, b) else a.unbind(axis), b.unbind(axis), strict=True
+        ):
+            states.append(apply(gate, states[-1]) + value if states else value)
+        return torch.stack(states, axis)
+
+    found: Contestants = {"JAX loop": ("jax", loop)}
+    found |= {"JAX tree": ("jax", tree)} if op == "linear_scan" else {}
+    return found | ({"PyTorch loop": ("torch", torch_loop)} if steps <= 5000 else {})
+
+
 def for_case(op: str, shape: tuple[int, ...], axis: int) -> Contestants:
     """Each peer's framework and function. The first is the plain loop."""
-    if op == "cumprod":
+    if op.endswith("scan"):
+        return recurrences(op, shape[axis], axis)
+    if op in ("cumprod", "cumsum"):
         return {
-            "JAX loop": ("jax", lambda x: jax_loop(x, op, axis, jnp.multiply)),
-            "JAX": ("jax", lambda x: lax.cumprod(x, axis)),
-            "NumPy": ("numpy", lambda x: np.cumprod(x, axis)),
-            "PyTorch": ("torch", lambda x: torch.cumprod(x, axis)),
+            "JAX loop": ("jax", lambda x: jax_loop(x, op, axis, jnp.add if op == "cumsum" else jnp.multiply)),
+            "JAX": ("jax", lambda x: getattr(lax, op)(x, axis)),
+            "NumPy": ("numpy", lambda x: getattr(np, op)(x, axis)),
+            "PyTorch": ("torch", lambda x: getattr(torch, op)(x, axis)),
         }
     found: Contestants = {}
     for suffix, multiply in [("", jnp.matmul), (", fused", fused_matmul)][: 2 if shape[-1] <= 8 else 1]:

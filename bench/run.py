@@ -12,7 +12,6 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # these hold NumPy to a 
 import functools
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,68 +21,58 @@ import peers
 import torch
 import upsweep
 from cases import CASES, Case
+from timing import seconds
 
 jax.config.update("jax_enable_x64", True)
 Passes = dict[str, Callable[[], Any]]
 INTERFACES = ("upsweep NumPy", "upsweep PyTorch")
 
 
-def passes(framework: str, fn: Callable[[Any], Any], x: Any, grad: Any) -> Passes:
-    """`forward` returns the output, and `both` goes on to return the gradient."""
+def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any) -> Passes:
+    """`forward` returns the output, and `both` goes on to find every gradient and return the first."""
     if framework == "numpy":
-        return {"forward": lambda: fn(x)}
+        return {"forward": lambda: fn(*inputs)}
     if framework == "torch":
-        plain, leaf, upstream = (
-            torch.from_numpy(x),
-            torch.tensor(x, requires_grad=True),
-            torch.from_numpy(grad),
-        )
+        *plain, upstream = map(torch.from_numpy, [*inputs, grad])
+        leaves = [x.detach().requires_grad_() for x in plain]
         return {
-            "forward": lambda: fn(plain),
-            "both": lambda: torch.autograd.grad(fn(leaf), leaf, upstream)[0],
+            "forward": lambda: fn(*plain),
+            "both": lambda: torch.autograd.grad(fn(*leaves), leaves, upstream)[0],
         }
 
     @jax.jit
-    def both(x: Any, grad: Any) -> tuple[Any, Any]:
-        y, pull_back = jax.vjp(fn, x)
-        return y, pull_back(grad.conj())[0].conj()  # PyTorch's convention
+    def both(grad: Any, *inputs: Any) -> tuple[Any, Any]:
+        y, pull_back = jax.vjp(fn, *inputs)
+        return y, [gradient.conj() for gradient in pull_back(grad.conj())]  # PyTorch's convention
 
-    forward, x, grad = jax.jit(fn), jax.device_put(x), jax.device_put(grad)
+    forward, inputs, grad = jax.jit(fn), jax.device_put(inputs), jax.device_put(grad)
     return {
-        "forward": lambda: jax.block_until_ready(forward(x)),
-        "both": lambda: jax.block_until_ready(both(x, grad))[1],
+        "forward": lambda: jax.block_until_ready(forward(*inputs)),
+        "both": lambda: jax.block_until_ready(both(grad, *inputs))[1][0],
     }
-
-
-def seconds(call: Callable[[], Any]) -> float:
-    """The median of a burst of calls, once other contestants' threads have stopped spinning."""
-    time.sleep(0.1)
-    call()
-    samples, deadline = [], time.perf_counter() + 0.06
-    while (start := time.perf_counter()) < deadline:
-        call()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
 
 
 def measure(case: Case) -> dict[str, dict[str, float]]:
     """For each pass and contestant, the best of three bursts."""
     rng = np.random.default_rng(0)
-    x, ours = case.factors(rng), functools.partial(getattr(upsweep, case.op), axis=case.axis)
-    grad = rng.standard_normal(ours(x).shape).astype(x.dtype)
+    inputs, ours = case.inputs(rng), functools.partial(getattr(upsweep, case.op), axis=case.axis)
+    grad = rng.standard_normal(ours(*inputs).shape).astype(case.dtype)
     field = peers.for_case(case.op, case.shape, case.axis)
-    wide = np.result_type(x, np.float64)
-    truth = passes(*next(iter(field.values())), x.astype(wide), grad.astype(wide))
+    wide = np.result_type(grad, np.float64)
+    truth = passes(*next(iter(field.values())), [x.astype(wide) for x in inputs], grad.astype(wide))
+
+    def through_numpy() -> Any:
+        found = getattr(upsweep.backward, case.op)(grad, *inputs, axis=case.axis, output=ours(*inputs))
+        return found[0] if len(inputs) > 1 else found
 
     field |= {"upsweep NumPy": ("numpy", ours), "upsweep PyTorch": ("torch", ours)}
-    runs = {name: passes(framework, fn, x, grad) for name, (framework, fn) in field.items()}
-    backward = getattr(upsweep.backward, case.op)
-    runs["upsweep NumPy"]["both"] = lambda: backward(grad, x, axis=case.axis, output=ours(x))
+    runs = {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
+    runs["upsweep NumPy"]["both"] = through_numpy
 
     table = {}
     for which, reference in truth.items():
         expected = np.asarray(reference())
-        allowed = (2e-3 if x.real.dtype == np.float32 else 1e-9) * np.linalg.norm(expected)
+        allowed = (2e-3 if grad.real.dtype == np.float32 else 1e-9) * np.linalg.norm(expected)
         calls = {name: run[which] for name, run in runs.items() if which in run}
         calls = {
             name: call

@@ -46,6 +46,10 @@ def by_rows(x):
 # Each gives a writable copy, with the same values in other memory.
 LAYOUTS = [by_rows, by_columns, matrices_by_columns, axes_rolled, flipped, spread, unaligned, byte_swapped]
 DTYPES = ["float32", "float64", "complex64", "complex128", "float16"]
+PRODUCTS = ("cumprod", "cummatmul", "chain_matmul")
+RECURRENCES = ("cumsum", "linear_scan", "matrix_scan")
+TREES = ("hillis_steele", "blelloch")
+SCHEDULES = ("auto", "sequential", *TREES)
 
 
 def normal(rng, shape, dtype):
@@ -55,7 +59,7 @@ def normal(rng, shape, dtype):
 
 def steady_factors(rng, op, shape, steps, dtype):
     """Factors whose products stay near 1 in size."""
-    if op == "cumprod":
+    if op in ("cumprod", "linear_scan"):
         return (
             np.exp(normal(rng, shape, dtype) / math.sqrt(4 * steps + 1)) * rng.choice([-1, 1], shape)
         ).astype(dtype)
@@ -63,59 +67,110 @@ def steady_factors(rng, op, shape, steps, dtype):
     return rotations[rng.integers(23, size=shape[:-2])].astype(dtype)
 
 
+def random_offsets(rng, steps):
+    """Sequences that are short, long or mixed, some of them empty."""
+    count = int(rng.choice([0, rng.integers(5), rng.integers(steps // 8 + 1), rng.integers(steps + 1)]))
+    cuts = rng.random(count) ** rng.choice([1, 6]) * (steps + 1)
+    return [0, *sorted(cuts.astype(int).tolist()), steps]
+
+
 @dataclass(repr=False)
 class Case:
     op: str
-    x: np.ndarray
-    initial: np.ndarray | None
+    inputs: list[np.ndarray]
+    steps: int
     options: dict
     rng: np.random.Generator
 
     def __repr__(self):
-        initial = None if self.initial is None else (self.initial.shape, self.initial.strides)
-        return f"Case({self.op}, {self.x.dtype}, {self.x.shape}, {self.x.strides}, {initial}, {self.options})"
+        arrays = [(x.shape, x.strides) for x in self.leaves]
+        options = {
+            name: len(value) if name == "offsets" else value
+            for name, value in self.options.items()
+            if name != "initial"
+        }
+        return f"Case({self.op}, {self.dtype}, {arrays}, {options})"
+
+    @property
+    def leaves(self):
+        return [x for x in (*self.inputs, self.options.get("initial")) if x is not None]
+
+    @property
+    def dtype(self):
+        return self.inputs[0].dtype.newbyteorder("=")
 
     def upstream(self, shape):
-        return normal(self.rng, shape, self.x.dtype).astype(self.x.dtype.newbyteorder("="))
+        return (normal(self.rng, shape, self.dtype) / 16).astype(self.dtype)
 
-    def assert_close(self, got, expected):
-        assert got.dtype == self.x.dtype.newbyteorder("=")
+    def assert_close(self, got, expected, terms=1):
+        """`terms` is how many rounded numbers were summed for each, if an input was broadcast."""
+        assert got.dtype == self.dtype
         assert got.shape == expected.shape
         # Rounding grows as the root of the steps, and half precision adds one rounding of its own.
         eps = float(np.finfo(got.dtype).eps)
-        working = min(eps, 2.0**-23)
-        tolerance = eps + 16 * working * math.sqrt(self.x.shape[self.options["axis"]] + 1)
-        assert np.abs(got - expected).max(initial=0) <= tolerance * np.abs(expected).max(initial=1)
+        tolerance = eps + 16 * min(eps, 2.0**-23) * math.sqrt((self.steps + 1) * terms)
+        assert np.abs(got - expected).max(initial=0) <= tolerance * np.abs(expected).max(initial=1), repr(
+            self
+        )
 
 
 @st.composite
-def cases(draw, ops=("cumprod", "cummatmul", "chain_matmul"), square=False):
+def cases(draw, ops=PRODUCTS + RECURRENCES, schedules=("auto",), ragged=None, plain=False):
+    """If `plain`, nothing is broadcast and the result has the shape of the last input."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    op, dtype = draw(st.sampled_from(ops)), draw(st.sampled_from(DTYPES))
+    op, dtype = str(rng.choice(ops)), str(rng.choice(DTYPES))
+    schedule = str(rng.choice(schedules))
+    most = 20_000 if schedule in TREES else 400_000
     size = int(rng.choice([1, 2, 3, 4, rng.integers(2, 10), rng.integers(5, 20), rng.integers(9, 100)]))
-    matrix = [] if op == "cumprod" else [size, size]
+    matrix = [size, size] if "mat" in op else []
     steps = int(rng.choice([rng.integers(4), rng.integers(40), rng.integers(400), rng.integers(2500)]))
-    steps = min(steps, 400_000 // math.prod(matrix))
+    steps = min(steps, most // math.prod(matrix))
     batch = []
-    for _ in range(draw(st.integers(0, 3))):
-        room = 400_000 // max(1, math.prod([steps, *batch, *matrix]))
+    for _ in range(rng.integers(4)):
+        room = most // max(1, math.prod([steps or 1, *batch, *matrix]))
         batch.append(min(room, int(rng.choice([1, 2, 3, rng.integers(20), rng.integers(70)]))))
-    axis = draw(st.integers(0, len(batch)))
-    shape = (*batch[:axis], steps, *batch[axis:], *matrix)
+    axis = int(rng.integers(len(batch) + 1))
+    outer, state = [*batch[:axis], steps, *batch[axis:]], list(matrix)
 
-    options = {"axis": axis - draw(st.sampled_from([0, len(shape)])), "reverse": draw(st.booleans())}
-    if op != "cumprod":
-        options["side"] = draw(st.sampled_from(["right", "left"]))
+    def coin(chance=0.5):
+        return bool(rng.random() < chance)
+
+    def laid_out(x):
+        return rng.choice([by_rows] * 6 + LAYOUTS)(np.asarray(x).astype(dtype))
+
+    def thinned(shape, kept=0):
+        """A shape that broadcasts to `shape`, with at least its last `kept` axes."""
+        return [length if coin(0.6) else 1 for length in shape][rng.integers(len(shape) - kept + 1) :]
+
+    options = {"reverse": coin(), "schedule": schedule}
+    if op.endswith("matmul"):
+        options["side"] = str(rng.choice(["right", "left"]))
     if op != "chain_matmul":
-        options["exclusive"] = draw(st.booleans())
-    x = steady_factors(rng, op, shape, steps, dtype)
-    if x.size and draw(st.booleans()):
-        x.flat[rng.integers(x.size, size=3)] = 0
+        options["exclusive"] = coin()
+    if op == "matrix_scan":
+        options["state"] = "vector" if coin(0.7) else "matrix"
+        state = [size] + [int(rng.choice([1, 2, size, 19]))] * (options["state"] == "matrix")
+    if coin(0.35) if ragged is None else ragged:
+        options["offsets"] = random_offsets(rng, steps)
 
-    initial = None
-    if draw(st.booleans()):
-        if matrix and not square:
-            matrix[options["side"] == "left"] = int(rng.choice([1, size, rng.integers(size + 4), 19]))
-        lanes = [length if rng.random() < 0.7 else 1 for length in batch][rng.integers(len(batch) + 1) :]
-        initial = draw(st.sampled_from(LAYOUTS))(normal(rng, (*lanes, *matrix), dtype).astype(dtype))
-    return Case(op, draw(st.sampled_from([by_rows] * 3 + LAYOUTS))(x), initial, options, rng)
+    # One input of a recurrence may be broadcast.
+    shared = rng.choice(["", "", "a", "a", "b"]) if op.endswith("scan") and not plain else ""
+    inputs = []
+    if op != "cumsum":
+        # A factor that serves every step strays as their number, and not as its root.
+        own, reach = (thinned(outer), steps**2) if shared == "a" else (outer, steps)
+        inputs.append(np.array(steady_factors(rng, op, (*own, *matrix), reach, dtype)))
+        if inputs[0].size and shared != "a" and coin():
+            inputs[0].flat[rng.integers(inputs[0].size, size=3)] = 0
+    if op in RECURRENCES:
+        own = thinned(outer, len(outer) - axis) if shared == "b" else outer
+        inputs.append(normal(rng, (*own, *state), dtype) / (steps + 1))
+    rank = inputs[-1].ndim if op == "matrix_scan" else len(outer) + len(state)
+    options["axis"] = axis - len(outer) - len(state) + (rank if coin() else 0)
+
+    if coin(0.4):
+        if op.endswith("matmul") and not plain:
+            state[options["side"] == "left"] = int(rng.choice([1, size, rng.integers(size + 4), 19]))
+        ends = [*batch[:axis], len(options["offsets"]) - 1, *batch[axis:]] if "offsets" in options else batch
+        options["initial"] = laid_out(normal(rng, (*(ends if coin() else thinned(ends)), *state), dtype) / 4)
+    return Case(op, [laid_out(x) for x in inputs], steps, options, rng)

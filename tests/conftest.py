@@ -37,17 +37,19 @@ class Interface:
         )
         return torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), order="C"))
 
-    def forward(self, op, x, initial=None, **options):
-        return np.asarray(getattr(upsweep, op)(self.wrap(x), initial=self.wrap(initial), **options))
+    def forward(self, op, *inputs, initial=None, **options):
+        options |= {} if initial is None else {"initial": self.wrap(initial)}
+        return np.asarray(getattr(upsweep, op)(*map(self.wrap, inputs), **options))
 
-    def gradients(self, op, grad, x, initial=None, output=None, **options):
-        """The gradient of `x`, then that of `initial` if there is one."""
-        grad, x, initial = map(self.wrap, (grad, x, initial))
+    def gradients(self, op, grad, *inputs, initial=None, output=None, **options):
+        """The gradient of each input, then that of `initial` if there is one."""
+        grad, initial, *inputs = map(self.wrap, (grad, initial, *inputs))
+        options |= {} if initial is None else {"initial": initial}
         if self.name == "numpy":
-            found = getattr(upsweep.backward, op)(grad, x, initial=initial, output=output, **options)
-            return [found] if initial is None else list(found)
-        leaves = [leaf.requires_grad_() for leaf in (x, initial) if leaf is not None]
-        y = getattr(upsweep, op)(x, initial=initial, **options)
+            found = getattr(upsweep.backward, op)(grad, *inputs, output=output, **options)
+            return list(found) if isinstance(found, tuple) else [found]
+        leaves = [leaf.requires_grad_() for leaf in (*inputs, initial) if leaf is not None]
+        y = getattr(upsweep, op)(*inputs, **options)
         return [gradient.numpy() for gradient in torch.autograd.grad(y, leaves, grad)]
 
 

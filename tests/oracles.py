@@ -1,7 +1,7 @@
 """What the answers should be: rational arithmetic, and the plain loop under PyTorch's autograd."""
 
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import mul
 
 import numpy as np
@@ -37,37 +37,64 @@ def assert_rounds_to(got, exact, ulps):
             assert abs(Fraction(float(value)) - truth) <= ulps * eps * abs(truth) + tiny, f"[{i}] is {value}"
 
 
-def loop(op, x, initial=None, *, axis, side="right", reverse=False, exclusive=False):
-    """The definition of each operation, on tensors."""
-    factors = x.movedim(axis, 0)
-    state = factors.sum(0) * 0  # has the shape of a factor, and keeps an empty scan in the graph
-    if op == "cumprod":
-        state = state + (1 if initial is None else initial)
-    elif initial is None:
-        state = state + torch.eye(x.shape[-1], dtype=x.dtype)
+STEPS = {
+    "cumprod": torch.mul,
+    "cumsum": torch.add,
+    "linear_scan": lambda h, a, b: a * h + b,
+    "right": torch.matmul,
+    "left": lambda y, a: a @ y,
+    "vector": lambda h, a, b: (a @ h[..., None])[..., 0] + b,
+    "matrix": lambda h, a, b: a @ h + b,
+}
+
+
+def loop(op, *inputs, initial=None, axis, reverse=False, exclusive=False, offsets=None, **details):
+    """The definition of each operation, on tensors. A schedule changes nothing in it."""
+    kind = details.get("state", "vector") if op == "matrix_scan" else op
+    kind = details.get("side", "right") if op.endswith("matmul") else kind
+    if op == "matrix_scan":
+        (a, b), rank = inputs, 1 + (kind == "matrix")
+        outer = torch.broadcast_shapes(a.shape[:-2], b.shape[:-rank])
+        inputs = a.expand(*outer, *a.shape[-2:]), b.expand(*outer, *b.shape[-rank:])
+        axis = axis % b.ndim + inputs[1].ndim - b.ndim
     else:
-        state = state[..., :1, :1] + initial
-    states = [state]
-    for factor in factors.flip(0) if reverse else factors:
-        y = states[-1]
-        states.append(y * factor if op == "cumprod" else y @ factor if side == "right" else factor @ y)
-    if op == "chain_matmul":
-        return states[-1]
-    states = torch.stack(states)[slice(None, -1) if exclusive else slice(1, None)]
-    return (states.flip(0) if reverse else states).movedim(0, axis)
+        inputs = torch.broadcast_tensors(*inputs)
+        axis %= inputs[0].ndim
+    inputs = [x.movedim(axis, 0) for x in inputs]
+    bounds = list(pairwise([0, len(inputs[0])] if offsets is None else offsets))
+
+    # This has the shape of a state for each sequence, and keeps an empty scan in the graph.
+    starts = (
+        (inputs[-1].sum(0) * 0 + inputs[0].sum() * 0).unsqueeze(axis).repeat_interleave(len(bounds), axis)
+    )
+    starts = starts.squeeze(axis) if offsets is None else starts
+    if initial is not None:
+        starts = (starts[..., :1, :1] if op.endswith("matmul") and initial.ndim > 1 else starts) + initial
+    else:
+        starts = starts + (torch.eye(starts.shape[-1]) if op.endswith("matmul") else int(op == "cumprod"))
+    starts = starts[None] if offsets is None else starts.movedim(axis, 0)
+
+    elements, shown = list(zip(*inputs, strict=True)), []
+    for start, (first, end) in zip(starts, bounds, strict=True):
+        states = [start]
+        for element in elements[first:end][:: -1 if reverse else 1]:
+            states.append(STEPS[kind](states[-1], *element))
+        states = states[-1:] if op == "chain_matmul" else states[:-1] if exclusive else states[1:]
+        shown += states[:: -1 if reverse else 1]
+    result = torch.stack(shown) if shown else starts[:0]
+    return result[0] if op == "chain_matmul" and offsets is None else result.movedim(0, axis)
 
 
 def wide(array):
     return torch.from_numpy(np.array(array, np.complex128 if array.dtype.kind == "c" else np.float64))
 
 
-def forward(op, x, initial=None, **options):
-    return loop(op, wide(x), None if initial is None else wide(initial), **options).numpy()
+def forward(op, *inputs, initial=None, **options):
+    initial = None if initial is None else wide(initial)
+    return loop(op, *map(wide, inputs), initial=initial, **options).numpy()
 
 
-def gradients(op, grad, x, initial=None, **options):
-    leaves = [wide(leaf).requires_grad_() for leaf in (x, initial) if leaf is not None]
-    return [
-        g.resolve_conj().numpy()
-        for g in torch.autograd.grad(loop(op, *leaves, **options), leaves, wide(grad))
-    ]
+def gradients(op, grad, *inputs, initial=None, **options):
+    leaves = [wide(leaf).requires_grad_() for leaf in (*inputs, initial) if leaf is not None]
+    y = loop(op, *leaves[: len(inputs)], initial=(*leaves, None)[len(inputs)], **options)
+    return [g.resolve_conj().numpy() for g in torch.autograd.grad(y, leaves, wide(grad))]

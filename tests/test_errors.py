@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 import torch
 import upsweep
-from upsweep import backward, chain_matmul, cummatmul, cumprod
+from upsweep import (
+    associative_scan,
+    backward,
+    chain_matmul,
+    cummatmul,
+    cumprod,
+    cumsum,
+    linear_scan,
+    matrix_scan,
+)
 
 X, A = np.ones((2, 3)), np.ones((5, 2, 2))
 
@@ -42,6 +51,34 @@ CALLS = [
     (lambda: cumprod(torch.ones(3).to_sparse()), "x is a torch.sparse_coo tensor"),
     (lambda: cumprod(torch.ones(3, device="meta")), "x is a .* on meta"),
     (lambda: cummatmul([torch.ones(2, 2), torch.ones(3, 3)]), "A has items of shapes"),
+    (lambda: cumsum(X, 0, schedule="tree"), "schedule is 'tree', but must be 'auto' or"),
+    (lambda: backward.cumsum(X, X, 0, route="up"), "route is 'up'"),
+    (lambda: cumsum(X, 1, offsets=[1, 3]), "offsets starts at 1"),
+    (lambda: cumsum(X, 1, offsets=[0, 2]), "offsets ends at 2, but must rise from 0 to 3"),
+    (lambda: cumsum(X, 1, offsets=[0, 2, 1, 3]), "offsets falls from 2 to 1"),
+    (lambda: cumsum(X, 1, offsets=[0, -1, 3]), "offsets falls from 0 to -1"),
+    (lambda: cumsum(X, 1, offsets=[]), "offsets is empty"),
+    (lambda: cumsum(X, 1, offsets=[0, 1.5, 3]), "offsets .* hold integers"),
+    (lambda: cumsum(X, 1, offsets=[[0, 3]]), "offsets .* must be 1-D"),
+    (lambda: cumsum(X, 1, offsets=[0, 1, 3], initial=np.ones(3)), r"must broadcast to \[2, 2\]"),
+    (lambda: linear_scan(X, np.ones(2), 0), "must broadcast together"),
+    (lambda: linear_scan(X, 1.0), "axis is required"),
+    (lambda: linear_scan(X, None, 0), "missing"),
+    (lambda: linear_scan(X, "b", 0), "b has dtype"),
+    (lambda: matrix_scan(A, np.ones((5, 3))), r"b has shape \[5, 3\]"),
+    (lambda: matrix_scan(A, np.ones(2)), r"b has shape \[2\]"),
+    (lambda: matrix_scan(A, np.ones((4, 2))), "must broadcast together"),
+    (lambda: matrix_scan(A, np.ones((5, 2)), -1), "axis is -1"),
+    (lambda: matrix_scan(A, np.ones((5, 2)), state="tensor"), "state is 'tensor'"),
+    (lambda: matrix_scan(X, X), "square"),
+    (lambda: upsweep.matrix_powers(A, -1), "n is -1"),
+    (lambda: upsweep.matrix_powers(A, 2.0), "n is 2.0"),
+    (lambda: upsweep.matrix_powers(np.ones(2), 2), "square"),
+    (lambda: associative_scan(np.add, X, 2), "along axis 2"),
+    (lambda: associative_scan(np.add, (X, A)), "one length"),
+    (lambda: associative_scan(np.add, X, schedule="tree"), "schedule is 'tree'"),
+    (lambda: associative_scan(lambda a, b: (a, b), X), "fn must return"),
+    (lambda: associative_scan(lambda a, b: a.sum(), X), "fn must return"),
     (lambda: upsweep.set_num_threads(0), "n is 0"),
     (lambda: upsweep.set_num_threads(-1), "n is -1"),
     (lambda: upsweep.set_simd_level("mmx"), "mmx"),

@@ -14,7 +14,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>> " in page.read_text()]
 
 
-@pytest.mark.parametrize("module", [upsweep._products, upsweep.backward])
+@pytest.mark.parametrize(
+    "module", [upsweep._products, upsweep._recurrences, upsweep._associative, upsweep.backward]
+)
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module, extraglobs={"np": np, "upsweep": upsweep})
     assert (failed, attempted > 0) == (0, True)

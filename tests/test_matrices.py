@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 def test_every_size(simd_level, rng, size, side, dtype):
     lanes = 19 if size < 10 else 2
     a = steady_factors(rng, "cummatmul", (lanes, 5, size, size), 5, dtype)
-    case = Case("cummatmul", a, None, {"axis": 1, "side": side}, rng)
+    case = Case("cummatmul", [a], 5, {"axis": 1, "side": side}, rng)
     expected, grad = oracles.forward(case.op, a, **case.options), case.upstream(a.shape)
     case.assert_close(upsweep.cummatmul(a, side=side), expected)
     case.assert_close(upsweep.chain_matmul(a, side=side), expected[:, -1])
@@ -38,10 +38,10 @@ def test_gradient_at_singular_matrices(via, rng, op, size):
 def test_gradient_from_checkpoints(rng, op, dtype, size, rows):
     """These prefixes do not fit in the gradient's memory, nor in the scratch budget."""
     a = steady_factors(rng, op, (2, 2100, size, size), 2100, dtype)
-    case = Case(op, a, normal(rng, (2, rows, size), dtype).astype(dtype), {"axis": 1}, rng)
-    grad = case.upstream(getattr(upsweep, op)(a, initial=case.initial).shape)
-    found = getattr(upsweep.backward, op)(grad, a, initial=case.initial)
-    for got, expected in zip(found, oracles.gradients(op, grad, a, case.initial, axis=1), strict=True):
+    case, initial = Case(op, [a], 2100, {}, rng), normal(rng, (2, rows, size), dtype).astype(dtype)
+    grad = case.upstream(getattr(upsweep, op)(a, initial=initial).shape)
+    found = getattr(upsweep.backward, op)(grad, a, initial=initial)
+    for got, expected in zip(found, oracles.gradients(op, grad, a, initial=initial, axis=1), strict=True):
         case.assert_close(got, expected)
 
 
@@ -65,5 +65,5 @@ def test_empty_and_single(via):
     assert via.forward("cummatmul", np.ones((3, 0, 0))).shape == (3, 0, 0)
     assert via.gradients("cummatmul", np.ones((0, 2, 2)), np.ones((0, 2, 2)))[0].shape == (0, 2, 2)
     assert_array_equal(via.forward("chain_matmul", np.ones((0, 2, 2))), np.eye(2))
-    assert_array_equal(via.forward("chain_matmul", np.ones((0, 2, 2)), [[3.0, 4.0]]), [[3, 4]])
+    assert_array_equal(via.forward("chain_matmul", np.ones((0, 2, 2)), initial=[[3.0, 4.0]]), [[3, 4]])
     assert_array_equal(via.gradients("cumprod", [7.0], [0.0])[0], [7])

@@ -60,6 +60,23 @@ def test_workspace_does_not_grow(op, call, results, size):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize(
+    ("call", "results"),
+    [
+        ("upsweep.cumsum(a, 0, out=a, offsets=[0, 5, 9, len(a)])", 0),
+        ("upsweep.cummatmul(a, out=a, offsets=np.r_[0, 3 : len(a) : 50, len(a)])", 0),
+        ("upsweep.linear_scan(0.5, a, 0, out=a)", 0),
+        ("upsweep.matrix_scan(a[0].copy(), a, state='matrix', out=a)", 0),
+        ("upsweep.backward.linear_scan(grad, 0.5, a, 0)", 1),
+        ("upsweep.backward.matrix_scan(grad.reshape(-1, 40), a[0], a.reshape(-1, 40))", 1),
+        ("upsweep.backward.matrix_powers(grad, a[0], len(a))", 0.05),
+    ],
+)
+def test_broadcast_and_ragged_inputs_are_not_expanded(call, results):
+    script = PEAK.format(op="cummatmul", call=call, results=results, size=40)
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("hold", [lambda y: y, lambda y: y[5:], memoryview, torch.from_numpy, np.from_dlpack])
 def test_memory_is_not_reused_while_anything_refers_to_it(hold):
     held = hold(upsweep.cumprod(np.ones(100_000)))

@@ -1,75 +1,120 @@
 """Random calls against the plain loop, on every instruction set."""
 
+from itertools import pairwise
+
 import numpy as np
 import oracles
+import pytest
 import upsweep
-from cases import LAYOUTS, cases
+from cases import LAYOUTS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases
+from conftest import Interface
 from hypothesis import given
 from hypothesis import strategies as st
 
 layouts = st.sampled_from(LAYOUTS)
+PREFIXES = ("cumprod", "cummatmul", *RECURRENCES)
+NUMPY = Interface("numpy")
 
 
-@given(cases(), layouts, st.booleans())
-def test_both_passes_match_the_plain_loop(via, simd_level, case, layout, with_output):
-    before = case.x.copy()
-    y = via.forward(case.op, case.x, case.initial, **case.options)
-    case.assert_close(y, oracles.forward(case.op, case.x, case.initial, **case.options))
+def check_both_passes(via, case, layout, with_output, **backward_options):
+    before = [x.copy() for x in case.leaves]
+    y = via.forward(case.op, *case.inputs, **case.options)
+    case.assert_close(y, oracles.forward(case.op, *case.inputs, **case.options))
 
-    grad = layout(case.upstream(y.shape))
-    found = via.gradients(case.op, grad, case.x, case.initial, y if with_output else None, **case.options)
-    expected = oracles.gradients(case.op, grad, case.x, case.initial, **case.options)
-    case.assert_close(found[0], expected[0])
-    if case.initial is not None:
-        assert found[1].shape == case.initial.shape
-        # Each lane's share is rounded before the sum over those that `initial` was broadcast to.
-        lanes = y.size / max(1, case.initial.size) + 1
-        bound = 64 * float(np.finfo(y.dtype).eps) * lanes * np.abs(expected[1]).max(initial=1)
-        assert np.abs(found[1] - expected[1]).max(initial=0) <= bound
-    np.testing.assert_array_equal(case.x, before)
+    grad, output = layout(case.upstream(y.shape)), y if with_output else None
+    found = via.gradients(case.op, grad, *case.inputs, output=output, **case.options, **backward_options)
+    expected = oracles.gradients(case.op, grad, *case.inputs, **case.options)
+    for got, truth, leaf, original in zip(found, expected, case.leaves, before, strict=True):
+        case.assert_close(got, truth, terms=max(1, y.size / max(1, leaf.size)))
+        np.testing.assert_array_equal(leaf, original)
+
+
+@pytest.mark.parametrize("ops", [PRODUCTS, RECURRENCES], ids=["products", "recurrences"])
+@given(data=st.data(), layout=layouts, with_output=st.booleans())
+def test_both_passes_match_the_plain_loop(simd_level, ops, data, layout, with_output):
+    check_both_passes(NUMPY, data.draw(cases(ops)), layout, with_output)
+
+
+@given(cases(schedules=SCHEDULES), layouts, st.booleans())
+def test_every_schedule_matches_the_plain_loop(via, case, layout, with_output):
+    check_both_passes(via, case, layout, with_output)
+
+
+@given(cases(schedules=TREES), layouts)
+def test_walking_back_the_layers_matches_the_plain_loop(case, layout):
+    check_both_passes(NUMPY, case, layout, False, route="layers")
+
+
+@given(cases(ragged=True), layouts, st.booleans())
+def test_ragged_sequences_match_the_plain_loop(via, case, layout, with_output):
+    check_both_passes(via, case, layout, with_output)
 
 
 @given(cases(), layouts)
 def test_out_may_have_any_layout(simd_level, case, layout):
-    expected = oracles.forward(case.op, case.x, case.initial, **case.options)
-    out = layout(np.full(expected.shape, np.nan, case.x.dtype.newbyteorder("=")))
-    assert getattr(upsweep, case.op)(case.x, initial=case.initial, out=out, **case.options) is out
-    case.assert_close(out.astype(out.dtype.newbyteorder("=")), expected)
+    expected = oracles.forward(case.op, *case.inputs, **case.options)
+    out = layout(np.full(expected.shape, np.nan, case.dtype))
+    assert getattr(upsweep, case.op)(*case.inputs, out=out, **case.options) is out
+    case.assert_close(out.astype(case.dtype), expected)
 
 
-@given(cases(ops=("cumprod", "cummatmul"), square=True), st.sampled_from([1, 3]))
-def test_in_place_matches_the_plain_loop(via, case, threads):
+@given(cases(PREFIXES, ("auto",) * 6 + SCHEDULES, plain=True), st.sampled_from([1, 3]), st.booleans())
+def test_in_place_matches_the_plain_loop(via, case, threads, over_gates):
     upsweep.set_num_threads(threads)
-    expected, x = oracles.forward(case.op, case.x, case.initial, **case.options), via.wrap(case.x)
-    assert getattr(upsweep, case.op)(x, initial=via.wrap(case.initial), out=x, **case.options) is x
-    case.assert_close(np.asarray(x).astype(case.x.dtype.newbyteorder("=")), expected)
+    expected, inputs = (
+        oracles.forward(case.op, *case.inputs, **case.options),
+        list(map(via.wrap, case.inputs)),
+    )
+    out = inputs[0 if over_gates and inputs[0].shape == expected.shape else -1]
+    options = case.options | {"initial": via.wrap(case.options.get("initial"))}
+    assert getattr(upsweep, case.op)(*inputs, out=out, **options) is out
+    case.assert_close(np.asarray(out).astype(case.dtype), expected)
 
 
-@given(cases())
+@given(cases(schedules=("auto",) * 6 + SCHEDULES))
 def test_same_bits_for_any_thread_count(case):
     results, grad = set(), None
     for threads in (1, 2, 3, 7):
         upsweep.set_num_threads(threads)
-        y = getattr(upsweep, case.op)(case.x, initial=case.initial, **case.options)
+        y = NUMPY.forward(case.op, *case.inputs, **case.options)
         grad = case.upstream(y.shape) if grad is None else grad
-        found = getattr(upsweep.backward, case.op)(grad, case.x, initial=case.initial, **case.options)
-        results.add(b"".join(a.tobytes() for a in [y, *([found] if case.initial is None else found)]))
+        found = NUMPY.gradients(case.op, grad, *case.inputs, **case.options)
+        results.add(b"".join(a.tobytes() for a in [y, *found]))
     assert len(results) == 1
 
 
-@given(cases(ops=("cumprod", "cummatmul")), st.floats(0, 1), st.sampled_from([np.inf, np.nan]))
+def along_time(case, array):
+    """`array` with time first. It has the rank of an input or of the result."""
+    return np.moveaxis(array, case.options["axis"] % case.inputs[-1].ndim, 0)
+
+
+@given(cases(PREFIXES, plain=True), st.floats(0, 1), st.sampled_from([np.inf, np.nan]))
 def test_padding_past_the_loss_adds_nothing(via, simd_level, case, fraction, padding):
-    axis, steps = case.options["axis"], case.x.shape[case.options["axis"]]
-
-    def from_step(array, step):
-        return np.moveaxis(array, axis, 0)[:: -1 if case.options["reverse"] else 1][step:]
-
-    used = int(fraction * steps)
-    grad = case.upstream(via.forward(case.op, case.x, case.initial, **case.options).shape)
-    from_step(grad, used)[...] = 0
-    expected = oracles.gradients(case.op, grad, case.x, case.initial, **case.options)
-    from_step(case.x, used)[...] = padding
-    found = via.gradients(case.op, grad, case.x, case.initial, **case.options)
-    case.assert_close(found[0], expected[0])
-    assert not from_step(found[0], used).any()
+    unused = np.zeros(case.steps, bool)
+    for start, end in pairwise(case.options.get("offsets", [0, case.steps])):
+        unused[start:end][:: -1 if case.options["reverse"] else 1][int(fraction * (end - start)) :] = True
+    grad = case.upstream(case.inputs[-1].shape)
+    along_time(case, grad)[unused] = 0
+    expected = oracles.gradients(case.op, grad, *case.inputs, **case.options)
+    for x in case.inputs:
+        along_time(case, x)[unused] = padding
+    found = via.gradients(case.op, grad, *case.inputs, **case.options)
+    for got, truth in zip(found[: len(case.inputs)], expected, strict=False):
+        case.assert_close(got, truth)
+        assert not along_time(case, got)[unused].any()
     assert np.isfinite(found[-1]).all()
+
+
+@given(cases(PREFIXES, ("auto",) * 6 + SCHEDULES, ragged=True, plain=True), st.sampled_from([np.inf, np.nan]))
+def test_nothing_crosses_a_boundary(simd_level, case, poison):
+    lengths = np.diff(case.options["offsets"])
+    spoilt = np.repeat(case.rng.random(len(lengths)) < 0.3, lengths)
+    grad = case.upstream(case.inputs[-1].shape)
+    expected = [oracles.forward(case.op, *case.inputs, **case.options)]
+    expected += oracles.gradients(case.op, grad, *case.inputs, **case.options)[: len(case.inputs)]
+    for x in (*case.inputs, grad):
+        along_time(case, x)[spoilt & (case.rng.random(case.steps) < 0.7)] = poison
+    y = NUMPY.forward(case.op, *case.inputs, **case.options)
+    found = [y, *NUMPY.gradients(case.op, grad, *case.inputs, output=y, **case.options)]
+    for got, truth in zip(found, expected, strict=False):
+        case.assert_close(along_time(case, got)[~spoilt], along_time(case, truth)[~spoilt])

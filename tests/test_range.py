@@ -91,8 +91,8 @@ def test_regrouping_matrices_stays_in_range_where_the_loop_does(via, simd_level,
     exponents = np.tile(np.repeat([1, -1], 20), 100) * 12 * sign
     a = np.ldexp(np.roll(np.eye(size, dtype=np.float32), 1, 0), exponents[:, None, None])
     initial = np.ldexp(np.eye(size, dtype=np.float32), -120 * sign)
-    expected = oracles.forward("cummatmul", a, initial, axis=0)
-    assert_array_equal(via.forward("cummatmul", a, initial), expected)
+    expected = oracles.forward("cummatmul", a, initial=initial, axis=0)
+    assert_array_equal(via.forward("cummatmul", a, initial=initial), expected)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 6, 20])

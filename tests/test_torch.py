@@ -10,32 +10,67 @@ from torch.testing import assert_close
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 CALLS = [
-    ("cumprod", (5,), None, {}),
-    ("cumprod", (4, 2), (2,), {"axis": 0, "reverse": True, "exclusive": True}),
-    ("cumprod", (2, 3), (), {"axis": -1}),
-    ("cummatmul", (3, 2, 2), None, {}),
-    ("cummatmul", (3, 2, 2, 2), (2, 1), {"axis": 0, "side": "left", "exclusive": True}),
-    ("cummatmul", (3, 2, 2), (2,), {}),
-    ("chain_matmul", (2, 3, 2, 2), (3, 2), {"reverse": True}),
-    ("chain_matmul", (3, 2, 2), None, {"side": "left"}),
+    ("cumprod", [(5,)], None, {}),
+    ("cumprod", [(4, 2)], (2,), {"axis": 0, "reverse": True, "exclusive": True}),
+    ("cumprod", [(2, 3)], (), {"axis": -1}),
+    ("cumprod", [(5,)], (3,), {"offsets": [0, 2, 2, 5], "schedule": "blelloch"}),
+    ("cummatmul", [(3, 2, 2)], None, {}),
+    ("cummatmul", [(3, 2, 2, 2)], (2, 1), {"axis": 0, "side": "left", "exclusive": True}),
+    ("cummatmul", [(3, 2, 2)], (2,), {}),
+    ("chain_matmul", [(2, 3, 2, 2)], (3, 2), {"reverse": True}),
+    ("chain_matmul", [(3, 2, 2)], None, {"side": "left", "offsets": [0, 1, 3]}),
+    ("matrix_powers", [(2, 2, 2)], None, {"n": 3}),
+    ("cumsum", [(4,)], None, {"exclusive": True}),
+    ("cumsum", [(4, 2)], (1,), {"axis": 0, "offsets": [0, 1, 4]}),
+    ("linear_scan", [(4,), (4,)], None, {"offsets": [0, 1, 4], "reverse": True}),
+    ("linear_scan", [(2,), (3, 1)], (2,), {"axis": 0, "exclusive": True}),
+    ("matrix_scan", [(2, 1, 2, 2), (3, 2)], (2,), {"axis": 0}),
+    ("matrix_scan", [(3, 2, 2), (3, 2, 1)], None, {"state": "matrix", "schedule": "hillis_steele"}),
 ]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
-@pytest.mark.parametrize(("op", "shape", "initial", "options"), CALLS)
-def test_higher_derivatives_at_zeros(op, shape, initial, options, dtype):
+@pytest.mark.parametrize(("op", "shapes", "initial", "options"), CALLS)
+def test_higher_derivatives_at_zeros(op, shapes, initial, options, dtype):
     generator = torch.Generator().manual_seed(0)
-    leaves = [torch.randn(s, dtype=dtype, generator=generator) for s in (shape, initial) if s is not None]
+    leaves = [torch.randn(s, dtype=dtype, generator=generator) for s in (*shapes, initial) if s is not None]
     leaves[0].view(-1)[1::2] = 0
     leaves = [leaf.requires_grad_() for leaf in leaves]
 
-    def scan(x, initial=None):
-        return getattr(upsweep, op)(x, initial=initial, **options)
+    def scan(*leaves):
+        seed = {} if initial is None else {"initial": leaves[-1]}
+        return getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
 
     assert gradcheck(scan, leaves, check_forward_ad=True)
     assert gradgradcheck(scan, leaves, check_fwd_over_rev=True)
     if not dtype.is_complex:
-        assert gradgradcheck(lambda *x: torch.autograd.grad(scan(*x).sum(), x, create_graph=True), leaves)
+        assert gradgradcheck(
+            lambda *x: torch.autograd.grad(scan(*x).square().sum(), x, create_graph=True), leaves
+        )
+
+
+@pytest.mark.parametrize("wanted", [0, 1, 2])
+@pytest.mark.parametrize("size", [(), (3,), (20,)])
+def test_one_gradient_of_a_recurrence_at_a_time(size, wanted):
+    generator, op = torch.Generator().manual_seed(0), upsweep.matrix_scan if size else upsweep.linear_scan
+    shapes = (70, *size, *size), (70, *size), size
+    point = [(torch.randn(shape, generator=generator).double() / 5).requires_grad_() for shape in shapes]
+    expected = torch.autograd.grad(op(*point[:2], initial=point[2]).square().sum(), point)[wanted]
+    point = [x if index == wanted else x.detach() for index, x in enumerate(point)]
+    assert_close(
+        torch.autograd.grad(op(*point[:2], initial=point[2]).square().sum(), point[wanted])[0], expected
+    )
+
+
+def test_a_sum_and_its_offsets_may_be_overwritten_before_the_backward_pass():
+    weight, offsets = torch.ones(4, requires_grad=True), torch.tensor([0, 1, 4])
+    x = weight * 2
+    y = upsweep.cumsum(x, offsets=offsets)
+    x += 1
+    y += 1
+    offsets[1] = 3
+    y.sum().backward()
+    assert weight.grad.tolist() == [2, 6, 4, 2]
 
 
 def test_overwriting_what_backward_needs_is_an_error():

@@ -6,7 +6,7 @@ import oracles
 import pytest
 import torch
 import upsweep
-from cases import LAYOUTS
+from cases import LAYOUTS, PRODUCTS, RECURRENCES, SCHEDULES, cases
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -41,9 +41,44 @@ def test_integers_match_the_plain_loop(via, seed, layout, op):
     options = {"axis": 0 if matrix else int(rng.integers(3)), "reverse": bool(rng.integers(2))}
     options |= {"side": str(rng.choice(["left", "right"]))} if matrix else {}
     options |= {"exclusive": bool(rng.integers(2))} if op != "chain_matmul" else {}
-    y = via.forward(op, x, initial, **options)
+    y = via.forward(op, x, initial=initial, **options)
     assert y.dtype == np.int64
-    assert_array_equal(y, oracles.forward(op, x, initial, **options))
+    assert_array_equal(y, oracles.forward(op, x, initial=initial, **options))
+
+
+@given(cases(RECURRENCES + PRODUCTS[:1], SCHEDULES))
+def test_integer_recurrences_match_the_plain_loop(case):
+    """Gates of -1, 0 and 1, at most one in a row, keep the oracle exact."""
+    inputs = [case.rng.integers(-9, 9, x.shape) for x in case.inputs]
+    if case.op == "matrix_scan":
+        inputs[0] = np.sign(inputs[0]) * np.roll(np.eye(inputs[0].shape[-1], dtype=int), 1, 0)
+    elif case.op != "cumsum":
+        inputs[0] = np.sign(inputs[0])
+    options = case.options | {"initial": case.rng.integers(5, size=np.shape(case.options.get("initial")))}
+    y = getattr(upsweep, case.op)(*inputs, **options)
+    assert y.dtype == np.int64
+    assert_array_equal(y, oracles.forward(case.op, *inputs, **options))
+
+
+def test_integer_sums_never_wrap(via):
+    assert via.forward("cumsum", [True, True, False]).tolist() == [1, 2, 2]
+    assert via.forward("linear_scan", [0, 2], [2**62, -1]).tolist() == [2**62, 2**63 - 1]
+    for offsets in (None, [0, 1, 4]):
+        x = via.wrap([1, 2, 2**62, 2**62])
+        with pytest.raises(OverflowError):
+            upsweep.cumsum(x, offsets=offsets, out=x)
+        assert x.tolist() == [1, 2, 2**62, 2**62]
+
+
+def test_the_inputs_of_a_recurrence_promote():
+    for xp in (np, torch):
+        half, double, integers = (xp.ones(3, dtype=dtype) for dtype in (xp.float16, xp.float64, xp.int8))
+        assert upsweep.linear_scan(0.5, half).dtype == upsweep.linear_scan(half, 2).dtype == xp.float16
+        assert upsweep.linear_scan(half, double).dtype == xp.float64
+        assert upsweep.linear_scan(1j, double).dtype == xp.complex128
+        assert upsweep.linear_scan(2, integers).tolist() == [1, 3, 7]
+        assert upsweep.linear_scan(0.5, integers).tolist() == [1, 1.5, 1.75]
+    assert upsweep.linear_scan(np.ones(3), torch.ones(3)).dtype == torch.float64
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -1,24 +1,31 @@
-"""Differentiable scans: fast, range-safe prefix products of numbers and matrices.
+"""Differentiable scans: fast, range-safe prefix products and linear recurrences.
 
 Each function takes NumPy arrays or PyTorch tensors, and returns the kind that it was given.
 Tensors are differentiated by autograd, and arrays by the functions in `upsweep.backward`.
 """
 
 from . import backward
+from ._associative import associative_scan
 from ._native import __version__, get_num_threads, set_num_threads, set_simd_level, simd_levels
 from ._order import BalancedOrder, balanced_order, imbalance
-from ._products import chain_matmul, cummatmul, cumprod
+from ._products import chain_matmul, cummatmul, cumprod, matrix_powers
+from ._recurrences import cumsum, linear_scan, matrix_scan
 
 __all__ = [
     "BalancedOrder",
     "__version__",
+    "associative_scan",
     "backward",
     "balanced_order",
     "chain_matmul",
     "cummatmul",
     "cumprod",
+    "cumsum",
     "get_num_threads",
     "imbalance",
+    "linear_scan",
+    "matrix_powers",
+    "matrix_scan",
     "set_num_threads",
     "set_simd_level",
     "simd_levels",

@@ -13,53 +13,63 @@ Array = NDArray[Any]
 INEXACT = frozenset(map(np.dtype, ["float16", "float32", "float64", "complex64", "complex128"]))
 INT64 = np.dtype("int64")
 FLOAT64 = np.dtype("float64")
+SCALARS = (bool, int, float, complex)
 
 
-def forward(scan: Scan, x: Any, initial: Any, out: Any) -> Array:
-    if not (type(x) is np.ndarray and x.dtype in INEXACT and initial is None):
-        x = as_array(input_name(scan), x)
-        dtype = _promote(x, initial)
-        x = _cast(input_name(scan), x, dtype)
-        initial = None if initial is None else _cast("initial", as_array("initial", initial), dtype)
+def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Array:
+    arguments = x, b, initial
+    if not _are_ready(x, b, initial):
+        names, arrays, dtype = _promote(scan, arguments)
+        arguments = _cast_all(names, arrays, dtype)
+        x = arguments[0]
     if out is None:
-        return scan.forward(x, initial, None)
+        return scan.forward(arguments, None)
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out is a {type(out).__name__}, but must be a NumPy array without a mask")
     if out.dtype.newbyteorder("=") != x.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {x.dtype}")
-    scan.forward(x, initial, out.view(x.dtype))
+    scan.forward(arguments, out.view(x.dtype))
     return out if out.dtype.isnative else out.byteswap(inplace=True)
 
 
-def backward(scan: Scan, grad: Any, x: Any, initial: Any, output: Any) -> Array | tuple[Array, Array]:
-    plain = initial is None and type(x) is type(grad) is type(output) is np.ndarray
-    if plain and x.dtype is grad.dtype is output.dtype and x.dtype in INEXACT:
-        return scan.backward(grad, x, None, output)[0]
-    x = as_array(input_name(scan), x)
-    dtype = _promote(x, initial)
+def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, output: Any) -> Any:
+    arguments, wanted = (x, b, initial), (True, True, True)
+    if _are_ready(x, b, initial) and _are_ready(x, grad, None) and _are_ready(x, output, None):
+        found = scan.backward(grad, arguments, output, wanted)
+        return found[0] if b is None else found[:2]
+    names, arrays, dtype = _promote(scan, arguments)
     dtype = FLOAT64 if dtype == INT64 else dtype
-    state = None if initial is None else as_array("initial", initial)
     if output is not None:
         output = as_array("output", output)
-    x_grad, state_grad = scan.backward(
+    found = scan.backward(
         _cast("grad", as_array("grad", grad), dtype),
-        _cast(input_name(scan), x, dtype),
-        None if state is None else _cast("initial", state, dtype),
+        _cast_all(names, arrays, dtype),
         # An output of another type was not rounded as ours is, so it is found again.
         output if output is not None and output.dtype == dtype else None,
+        wanted,
     )
-    if state is None or state_grad is None:
-        return _as_gradient_of(x, x_grad)
-    state_grad = _sum_to_shape(state_grad, state.shape)
-    if type(initial) in (bool, int, float):
-        return _as_gradient_of(x, x_grad), state_grad.real
-    return _as_gradient_of(x, x_grad), state_grad if type(initial) is complex else _as_gradient_of(
-        state, state_grad
+    gradients = tuple(
+        _as_gradient_of(array, gradient, type(given) in SCALARS)
+        for given, array, gradient in zip(arguments, arrays, found, strict=True)
+        if array is not None
     )
+    return gradients if len(gradients) > 1 else gradients[0]
 
 
-def input_name(scan: Scan) -> str:
-    return "x" if scan.operation == "cumprod" else "A"
+def argument_names(scan: Scan) -> tuple[str, str, str]:
+    return scan.arguments[0], "b", "initial"
+
+
+def as_offsets(offsets: Any) -> NDArray[np.uintp] | None:
+    """`offsets` as the native module reads them. It checks their values."""
+    if offsets is None:
+        return None
+    array = as_array("offsets", offsets.detach() if hasattr(offsets, "detach") else offsets)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(
+            f"offsets has shape {array.shape} and dtype {array.dtype}, but must be 1-D and hold integers"
+        )
+    return np.require(array, np.intp, ["C", "A"]).view(np.uintp)
 
 
 def holds(value: Any, kind: type) -> bool:
@@ -101,18 +111,31 @@ def as_array(name: str, value: Any) -> Array:
     )
 
 
-def _promote(x: Array, initial: Any) -> np.dtype[Any]:
-    """The type of the result. A Python scalar keeps the array's precision."""
-    dtype = x.dtype
-    if type(initial) in (bool, int) or (type(initial) is float and dtype.kind not in "biu"):
-        pass
-    elif initial is not None:
-        other = initial if type(initial) in (float, complex) else as_array("initial", initial).dtype
-        both_integers = (
-            dtype.kind in "biu" and np.dtype(type(other) if np.isscalar(other) else other).kind in "biu"
-        )
-        dtype = INT64 if both_integers else np.result_type(dtype, other)
-    return INT64 if dtype.kind in "biu" else dtype if dtype.isnative else dtype.newbyteorder("=")
+def _are_ready(x: Any, b: Any, initial: Any) -> bool:
+    """Whether the kernels take them as they are."""
+    plain = type(x) is np.ndarray and x.dtype in INEXACT and initial is None
+    return plain and (b is None or (type(b) is np.ndarray and b.dtype is x.dtype))
+
+
+def _promote(scan: Scan, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], list[Any], np.dtype[Any]]:
+    """Their names, their arrays and the result's type. A Python scalar keeps the arrays' precision."""
+    names = argument_names(scan)
+    arrays = [
+        None if value is None and index else as_array(name, value)
+        for index, (name, value) in enumerate(zip(names, arguments, strict=True))
+    ]
+    scalars = {type(value) for value in arguments}
+    given = zip(arguments, arrays, strict=True)
+    dtypes = [array.dtype for value, array in given if array is not None and type(value) not in SCALARS]
+    if all(dtype.kind in "biu" for dtype in dtypes):
+        dtypes = [FLOAT64 if scalars & {float, complex} else INT64]
+    dtype = np.result_type(*dtypes, *[1j] * (complex in scalars))
+    return names, arrays, dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _cast_all(names: tuple[str, ...], arrays: list[Any], dtype: np.dtype[Any]) -> Any:
+    pairs = zip(names, arrays, strict=True)
+    return tuple(None if array is None else _cast(name, array, dtype) for name, array in pairs)
 
 
 def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
@@ -125,18 +148,11 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     return array.astype(dtype)
 
 
-def _sum_to_shape(gradient: Array, shape: tuple[int, ...]) -> Array:
-    padded = (1,) * (gradient.ndim - len(shape)) + shape
-    repeated = tuple(axis for axis, length in enumerate(padded) if length != gradient.shape[axis])
-    if repeated:
-        wide = np.complex128 if gradient.dtype.kind == "c" else np.float64
-        gradient = gradient.sum(repeated, wide, keepdims=True).astype(gradient.dtype)
-    return gradient.reshape(shape)
-
-
-def _as_gradient_of(array: Array, gradient: Array) -> Array:
-    """`gradient` in the type that `array` had before it was promoted."""
+def _as_gradient_of(array: Array, gradient: Array, is_scalar: bool) -> Array:
+    """`gradient` in the type that `array` had before it was promoted, or as near as a scalar had one."""
     if gradient.dtype == array.dtype:
         return gradient
     gradient = gradient if array.dtype.kind == "c" else gradient.real
-    return gradient if array.dtype.kind in "biu" else gradient.astype(array.dtype.newbyteorder("="))
+    if is_scalar or array.dtype.kind in "biu":
+        return gradient
+    return gradient.astype(array.dtype.newbyteorder("="))

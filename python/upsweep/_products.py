@@ -2,41 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ._dispatch import forward
 from ._native import Scan
+from ._numpy import as_offsets
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import TypedDict, Unpack
+    from typing import Unpack
 
     from numpy.typing import ArrayLike, NDArray
     from torch import Tensor
 
-    class _Options(TypedDict, total=False):
-        reverse: bool
-        initial: Any
-        out: Any
-
-    class _CumprodOptions(_Options, total=False):
-        exclusive: bool
-
-    class _ChainOptions(_Options, total=False):
-        side: Side
-
-    class _CummatmulOptions(_CumprodOptions, _ChainOptions):
-        pass
-
-    Tensors = Tensor | Sequence[Tensor]
-
-Side = Literal["right", "left"]
+    from ._options import ChainOptions, CummatmulOptions, PrefixOptions, Schedule, Side, Tensors
 
 
 @overload
-def cumprod(x: Tensors, axis: int | None = ..., **options: Unpack[_CumprodOptions]) -> Tensor: ...
+def cumprod(x: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
 @overload
-def cumprod(x: ArrayLike, axis: int | None = ..., **options: Unpack[_CumprodOptions]) -> NDArray[Any]: ...
+def cumprod(x: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> NDArray[Any]: ...
 def cumprod(
     x: Any,
     axis: int | None = None,
@@ -44,6 +28,8 @@ def cumprod(
     reverse: bool = False,
     exclusive: bool = False,
     initial: Any = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
     out: Any = None,
 ) -> Any:
     """Every prefix product of numbers: `y[i] = y[i-1] * x[i]`.
@@ -57,6 +43,8 @@ def cumprod(
         reverse: Scan from the far end.
         exclusive: Put at each position the product before its factor.
         initial: The product before the first factor. It broadcasts to `x` without `axis`.
+        offsets: Where each of the sequences packed along `axis` starts, then where the last ends.
+        schedule: The order in which steps are combined.
         out: Where to write the result. `out=x` runs in place.
 
     Examples:
@@ -67,13 +55,15 @@ def cumprod(
         >>> upsweep.cumprod(np.float32([2.0**100, 2.0**100, 2.0**-100, 2.0**-100]))[-1]
         np.float32(1.0)
     """
-    return forward(Scan("cumprod", axis, "right", reverse, exclusive), x, initial, out)
+    return forward(
+        Scan("cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule), x, None, initial, out
+    )
 
 
 @overload
-def cummatmul(A: Tensors, axis: int = ..., **options: Unpack[_CummatmulOptions]) -> Tensor: ...
+def cummatmul(A: Tensors, axis: int = ..., **options: Unpack[CummatmulOptions]) -> Tensor: ...
 @overload
-def cummatmul(A: ArrayLike, axis: int = ..., **options: Unpack[_CummatmulOptions]) -> NDArray[Any]: ...
+def cummatmul(A: ArrayLike, axis: int = ..., **options: Unpack[CummatmulOptions]) -> NDArray[Any]: ...
 def cummatmul(
     A: Any,
     axis: int = -3,
@@ -82,6 +72,8 @@ def cummatmul(
     reverse: bool = False,
     exclusive: bool = False,
     initial: Any = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
     out: Any = None,
 ) -> Any:
     """Every prefix product of matrices: `Y[i] = Y[i-1] @ A[i]`.
@@ -94,6 +86,8 @@ def cummatmul(
         exclusive: Put at each position the product before its factor.
         initial: The product before the first factor. It may be `(M, D)`, or `(D, M)` on the
             left side, and broadcasts over the batch axes.
+        offsets: Where each of the sequences packed along `axis` starts, then where the last ends.
+        schedule: The order in which steps are combined.
         out: Where to write the result. `out=A` runs in place.
 
     Examples:
@@ -103,13 +97,14 @@ def cummatmul(
         >>> upsweep.cummatmul(fibonacci, initial=[[1, 2]])[-1]
         array([[29, 18]])
     """
-    return forward(Scan("cummatmul", axis, side, reverse, exclusive), A, initial, out)
+    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side)
+    return forward(scan, A, None, initial, out)
 
 
 @overload
-def chain_matmul(A: Tensors, axis: int = ..., **options: Unpack[_ChainOptions]) -> Tensor: ...
+def chain_matmul(A: Tensors, axis: int = ..., **options: Unpack[ChainOptions]) -> Tensor: ...
 @overload
-def chain_matmul(A: ArrayLike, axis: int = ..., **options: Unpack[_ChainOptions]) -> NDArray[Any]: ...
+def chain_matmul(A: ArrayLike, axis: int = ..., **options: Unpack[ChainOptions]) -> NDArray[Any]: ...
 def chain_matmul(
     A: Any,
     axis: int = -3,
@@ -117,15 +112,33 @@ def chain_matmul(
     side: Side = "right",
     reverse: bool = False,
     initial: Any = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
     out: Any = None,
 ) -> Any:
     """The whole product `A[0] @ A[1] @ … @ A[N-1]`, with no prefix kept.
 
     An empty chain gives `initial`, or the identity. The arguments are those of `cummatmul`.
+    With `offsets` the result keeps `axis`, with one product for each chain.
 
     Examples:
         >>> upsweep.chain_matmul([[[1, 1], [1, 0]]] * 10)
         array([[89, 55],
                [55, 34]])
     """
-    return forward(Scan("chain_matmul", axis, side, reverse, False), A, initial, out)
+    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side)
+    return forward(scan, A, None, initial, out)
+
+
+@overload
+def matrix_powers(A: Tensors, n: int) -> Tensor: ...
+@overload
+def matrix_powers(A: ArrayLike, n: int) -> NDArray[Any]: ...
+def matrix_powers(A: Any, n: int) -> Any:
+    """`A, A², …, Aⁿ` along a new axis -3. The gradient is summed as it goes, never stored per step.
+
+    Examples:
+        >>> upsweep.matrix_powers([[1, 1], [1, 0]], 6)[:, 0, 1]
+        array([1, 1, 2, 3, 5, 8])
+    """
+    return forward(Scan("matrix_powers", None, False, False, None, "auto", n), A, None, None, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,56 +31,55 @@ EXACT = frozenset(
 )
 
 
-def forward(scan: Scan, x: Any, initial: Any, out: Any = None) -> Tensor:
-    if not (
-        type(x) is Tensor
-        and x.dtype in INEXACT
-        and x.is_cpu
-        and x.layout is torch.strided
-        and initial is None
-    ):
-        x, initial = _promote(_numpy.input_name(scan), x, initial)
+# The first input, the second of a recurrence, and `initial`.
+Point = Sequence[Any]
+
+
+def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor:
+    if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and b.dtype is x.dtype))):
+        x, b, initial = _promote(scan, (x, b, initial))
     if out is not None:
-        return _forward_into(scan, x, initial, out)
-    if _is_differentiated(x) or (initial is not None and _is_differentiated(initial)):
-        return _Product.apply(scan, x, initial)  # type: ignore[no-any-return]
-    return _run(scan, x, initial)
+        return _forward_into(scan, (x, b, initial), out)
+    if _are_differentiated(x, b, initial):
+        return _Scan.apply(scan, x, b, initial)  # type: ignore[no-any-return]
+    return _run(scan, x, b, initial)
 
 
-def _run(scan: Scan, x: Tensor, initial: Tensor | None) -> Tensor:
-    return _adopt(scan.forward(_lend(x), _lend(initial), None), x.dtype)
+def _run(scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
+    return _adopt(scan.forward((_lend(x), _lend(b), _lend(initial)), None), x.dtype)  # type: ignore[return-value]
 
 
-def _pull_back(
-    scan: Scan, grad: Tensor, x: Tensor, initial: Tensor | None, output: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
-    x_grad, state_grad = scan.backward(_lend(grad), _lend(x), _lend(initial), _lend(output))
-    if initial is None or state_grad is None:
-        return _adopt(x_grad, x.dtype), None
-    return _adopt(x_grad, x.dtype), _adopt(state_grad, x.dtype).sum_to_size(initial.shape)
+def _pull_back(scan: Scan, wanted: tuple[bool, ...], grad: Tensor, output: Tensor | None, *point: Any) -> Any:
+    x, b, initial = point
+    dx, db, dinitial = scan.backward(_lend(grad), (_lend(x), _lend(b), _lend(initial)), _lend(output), wanted)
+    dtype = x.dtype
+    return _adopt(dx, dtype), _adopt(db, dtype), _adopt(dinitial, dtype)
 
 
-class _Product(torch.autograd.Function):
+class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, scan: Scan, x: Tensor, initial: Tensor | None) -> Tensor:
-        output = _run(scan, x, initial)
-        ctx.scan = scan
-        ctx.save_for_backward(x, initial, None if scan.operation == "chain_matmul" else output)
-        ctx.save_for_forward(x, initial)
+    def forward(ctx: Any, scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
+        output = _run(scan, x, b, initial)
+        ctx.scan, name = scan.frozen(), scan.name
+        if name == "cumsum":
+            # Its derivatives need no values, so none are kept, and any may be overwritten.
+            ctx.shapes = x.shape, None, None if initial is None else initial.shape
+            return output
+        serves = name != "chain_matmul" and ctx.needs_input_grad[1]
+        ctx.save_for_backward(output if serves else None, x, b, initial)
+        ctx.save_for_forward(x, b, initial)
         return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        x, initial, output = ctx.saved_tensors
-        if torch.is_grad_enabled() or _has_tangent(grad, x, initial):
-            output = None if output is None else output.detach()
-            return None, *_Gradient.apply(ctx.scan, grad, x, initial, output)
-        return None, *_pull_back(ctx.scan, grad, x, initial, output)
+        output, *point = ctx.saved_tensors or (None, *_placeholders(ctx.shapes, grad))
+        if torch.is_grad_enabled() or _has_tangent(grad, *point):
+            return None, *_Gradient.apply(ctx.scan, grad, None if output is None else output.detach(), *point)
+        return None, *_pull_back(ctx.scan, ctx.needs_input_grad[1:], grad, output, *point)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, dx: Tensor, dinitial: Tensor | None) -> Any:
-        x, initial = ctx.saved_tensors
-        return _rules.tangent(forward, torch, ctx.scan, x, initial, dx, dinitial)
+    def jvp(ctx: Any, _: None, *direction: Any) -> Any:
+        return _rules.tangent(forward, torch, ctx.scan, ctx.saved_tensors or direction, direction)
 
 
 class _Gradient(torch.autograd.Function):
@@ -89,63 +89,77 @@ class _Gradient(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, scan: Scan, grad: Tensor, x: Tensor, initial: Tensor | None, output: Tensor | None
-    ) -> Any:
+    def forward(ctx: Any, scan: Scan, grad: Tensor, output: Tensor | None, *point: Any) -> Any:
         ctx.scan = scan
-        ctx.save_for_backward(grad, x, initial)
-        ctx.save_for_forward(grad, x, initial)
-        return _pull_back(scan, grad, x, initial, output)
+        ctx.save_for_backward(grad, *point)
+        ctx.save_for_forward(grad, *point)
+        return _pull_back(scan, (True, True, True), grad, output, *point)
 
     @staticmethod
-    def backward(ctx: Any, dx: Tensor, dinitial: Tensor | None) -> Any:
-        grad, x, initial = ctx.saved_tensors
-        return None, *_second_order(ctx.scan, grad, x, initial, dx, dinitial), None
+    def backward(ctx: Any, *direction: Any) -> Any:
+        grad, *point = ctx.saved_tensors
+        tangent, curved = _second_order(ctx.scan, grad, point, direction)
+        return None, tangent, None, *curved
 
     @staticmethod
-    def jvp(ctx: Any, _: None, dgrad: Tensor, dx: Tensor, dinitial: Tensor | None, __: Tensor | None) -> Any:
-        grad, x, initial = ctx.saved_tensors
-        linear = _Gradient.apply(ctx.scan, dgrad, x, initial, None)
-        curved = _second_order(ctx.scan, grad, x, initial, dx, dinitial)[1:]
-        return tuple(None if a is None else a + b for a, b in zip(linear, curved, strict=True))
+    def jvp(ctx: Any, _: None, dgrad: Tensor, __: Tensor | None, *direction: Any) -> Any:
+        grad, *point = ctx.saved_tensors
+        linear = _Gradient.apply(ctx.scan, dgrad, None, *point)
+        curved = _second_order(ctx.scan, grad, point, direction)[1]
+        return tuple(a if b is None else a + b for a, b in zip(linear, curved, strict=True))
 
 
-def _second_order(
-    scan: Scan, grad: Tensor, x: Tensor, initial: Tensor | None, dx: Tensor, dinitial: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The tangent along `(dx, dinitial)`, and its gradients for the upstream gradient `grad`."""
+def _second_order(scan: Scan, grad: Tensor, point: Point, direction: Point) -> tuple[Tensor, Point]:
+    """The tangent along `direction`, and its gradients for the upstream gradient `grad`."""
+    if scan.name == "cumsum":
+        return _rules.tangent(forward, torch, scan, point, direction), [None] * 3
     recording = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Fresh views, so that the gradient does not follow what `dx` owes to `x`.
-        points = [
-            v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
-            for v in (x, initial)
-            if v is not None
+        # Fresh views, so that the gradient does not follow what the direction owes to the point.
+        point = [
+            v if v is None else v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
+            for v in point
         ]
-        tangent = _rules.tangent(forward, torch, scan, points[0], (*points, None)[1], dx, dinitial)
-        gradients = torch.autograd.grad(tangent, points, grad, create_graph=recording)
-    return tangent, gradients[0], (*gradients, None)[1]
+        tangent = _rules.tangent(forward, torch, scan, point, direction)
+        found = iter(
+            torch.autograd.grad(tangent, [v for v in point if v is not None], grad, create_graph=recording)
+        )
+    return tangent, [None if v is None else next(found) for v in point]
 
 
-def _forward_into(scan: Scan, x: Tensor, initial: Tensor | None, out: Any) -> Tensor:
+def _placeholders(shapes: Sequence[torch.Size | None], like: Tensor) -> Point:
+    zero = like.new_zeros(())
+    return [None if shape is None else zero.expand(shape) for shape in shapes]
+
+
+def _forward_into(scan: Scan, point: Point, out: Any) -> Tensor:
+    x, b, initial = point
     if not isinstance(out, Tensor):
         raise TypeError(f"out is a {type(out).__name__}, but must be a tensor, as the result is")
     if _as_tensor("out", out).dtype != x.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {x.dtype}")
-    if any(_is_differentiated(tensor) for tensor in (x, initial, out) if tensor is not None):
+    if _are_differentiated(*point, out):
         raise ValueError(
             "out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()"
         )
     target = out.resolve_conj().resolve_neg()
-    scan.forward(_lend(x), _lend(initial), to_dlpack(target))
+    scan.forward((_lend(x), _lend(b), _lend(initial)), to_dlpack(target))
     if target is not out:
         return out.copy_(target)
     torch.autograd.graph.increment_version(out)
     return out
 
 
-def _is_differentiated(tensor: Tensor) -> bool:
-    return (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor)
+def _is_ready(value: Any) -> bool:
+    """Whether the kernels take it as it is."""
+    return type(value) is Tensor and value.dtype in INEXACT and value.is_cpu and value.layout is torch.strided
+
+
+def _are_differentiated(*tensors: Tensor | None) -> bool:
+    for tensor in tensors:
+        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+            return True
+    return _has_tangent(*tensors)
 
 
 def _has_tangent(*tensors: Tensor | None) -> bool:
@@ -161,27 +175,39 @@ def _lend(tensor: Tensor | None) -> object:
     return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
 
 
-def _adopt(array: _numpy.Array, dtype: torch.dtype) -> Tensor:
+def _adopt(array: _numpy.Array | None, dtype: torch.dtype) -> Tensor | None:
+    if array is None:
+        return None
     tensor = torch.from_numpy(array)
     return tensor.view(dtype) if dtype is torch.bfloat16 else tensor
 
 
-def _promote(name: str, x: Any, initial: Any) -> tuple[Tensor, Tensor | None]:
-    """Both as tensors of the result's type. An `initial` without tensors keeps the precision of `x`."""
-    x = _as_tensor(name, x)
-    state = None if initial is None else _as_tensor("initial", initial)
-    if x.dtype in EXACT and (state is None or state.dtype in EXACT):
-        dtype = torch.int64
-    elif state is None:
-        dtype = x.dtype
-    else:
-        dtype = torch.result_type(x, state if _numpy.holds(initial, Tensor) else state.new_zeros(()).item())
-    return _cast(name, x, dtype), None if state is None else _cast("initial", state, dtype)
+def _promote(scan: Scan, point: Point) -> Point:
+    """All as tensors of the result's type. Beside a tensor, Python numbers do not raise its precision."""
+    given = [
+        (index, name, value, _as_tensor(name, value))
+        for index, (name, value) in enumerate(zip(_numpy.argument_names(scan), point, strict=True))
+        if value is not None or not index
+    ]
+    operands = [
+        tensor
+        if _numpy.holds(value, Tensor) or (index < 2 and hasattr(value, "dtype"))
+        else tensor.new_zeros(()).item()
+        for index, _, value, tensor in given
+    ]
+    dtype = torch.int64
+    if any(tensor.dtype in INEXACT for *_, tensor in given):
+        first, *others = sorted(operands, key=lambda operand: -getattr(operand, "ndim", -1))
+        dtype = first.dtype  # type: ignore[union-attr]
+        for other in others:
+            dtype = torch.result_type(torch.empty([0] * first.ndim, dtype=dtype), other)  # type: ignore[union-attr]
+    tensors = {index: _cast(name, tensor, dtype) for index, name, _, tensor in given}
+    return [tensors.get(index) for index in range(3)]
 
 
 def _cast(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype not in INEXACT and dtype is not torch.int64:
-        raise TypeError(f"{name} and initial promote to dtype {dtype}; convert them to complex64")
+        raise TypeError(f"{name} promotes to dtype {dtype}; convert the inputs to complex64")
     if (tensor.dtype, dtype) == (torch.uint64, torch.int64) and (tensor.view(dtype) < 0).any():
         raise OverflowError(f"{name} does not fit int64; convert it to a floating-point type")
     return tensor.to(dtype)

@@ -1,8 +1,9 @@
 """Gradients for NumPy users.
 
 Each function takes the upstream gradient, then the arguments of the function of the same name.
-It returns the input's gradient, or with `initial` the pair of the input's and `initial`'s.
+It returns one gradient, or a tuple of them in argument order with that of `initial` last.
 Passing the forward result as `output` saves computing it again.
+`route` says how a tree schedule is differentiated, and changes nothing under the other two.
 Complex gradients follow PyTorch's convention. Integer inputs are differentiated as float64.
 """
 
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from . import _numpy
 from ._native import Scan
+from ._numpy import as_offsets
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ._products import Side
+    from ._options import Route, Schedule, Side, State
 
-__all__ = ["chain_matmul", "cummatmul", "cumprod"]
+__all__ = ["chain_matmul", "cummatmul", "cumprod", "cumsum", "linear_scan", "matrix_powers", "matrix_scan"]
 
 
 def cumprod(
@@ -30,6 +32,9 @@ def cumprod(
     reverse: bool = False,
     exclusive: bool = False,
     initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
 ) -> Any:
     """The gradient of `upsweep.cumprod`. Nothing is divided, so zeros are ordinary.
 
@@ -37,7 +42,8 @@ def cumprod(
         >>> upsweep.backward.cumprod(np.ones(4), [2.0, 0.0, 3.0, 4.0])
         array([ 1., 32.,  0.,  0.])
     """
-    return _numpy.backward(Scan("cumprod", axis, "right", reverse, exclusive), grad, x, initial, output)
+    scan = Scan("cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
+    return _numpy.backward(scan, grad, x, None, initial, output)
 
 
 def cummatmul(
@@ -50,6 +56,9 @@ def cummatmul(
     reverse: bool = False,
     exclusive: bool = False,
     initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
 ) -> Any:
     """The gradient of `upsweep.cummatmul`, in one reverse sweep. The matrices may be singular.
 
@@ -60,7 +69,8 @@ def cummatmul(
         array([[4., 4.],
                [4., 4.]])
     """
-    return _numpy.backward(Scan("cummatmul", axis, side, reverse, exclusive), grad, A, initial, output)
+    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, route)
+    return _numpy.backward(scan, grad, A, None, initial, output)
 
 
 def chain_matmul(
@@ -72,6 +82,9 @@ def chain_matmul(
     side: Side = "right",
     reverse: bool = False,
     initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
 ) -> Any:
     """The gradient of `upsweep.chain_matmul`. It finds the prefixes again, so `output` saves nothing.
 
@@ -80,4 +93,89 @@ def chain_matmul(
         >>> upsweep.backward.chain_matmul(np.eye(2), A)[:, 0, 0]
         array([3., 2.])
     """
-    return _numpy.backward(Scan("chain_matmul", axis, side, reverse, False), grad, A, initial, output)
+    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, route)
+    return _numpy.backward(scan, grad, A, None, initial, output)
+
+
+def matrix_powers(grad: ArrayLike, A: ArrayLike, n: int, *, output: ArrayLike | None = None) -> Any:
+    """The gradient of `upsweep.matrix_powers`.
+
+    Examples:
+        >>> upsweep.backward.matrix_powers(np.ones((3, 1, 1)), [[2.0]], 3)  # 1 + 2a + 3a²
+        array([[17.]])
+    """
+    scan = Scan("matrix_powers", None, False, False, None, "auto", n)
+    return _numpy.backward(scan, grad, A, None, None, output)
+
+
+def cumsum(
+    grad: ArrayLike,
+    x: ArrayLike,
+    axis: int | None = None,
+    *,
+    output: ArrayLike | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
+) -> Any:
+    """The gradient of `upsweep.cumsum`. Only the shape and type of `x` matter.
+
+    Examples:
+        >>> upsweep.backward.cumsum(np.ones(3), np.zeros(3))
+        array([3., 2., 1.])
+    """
+    scan = Scan("cumsum", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
+    return _numpy.backward(scan, grad, x, None, initial, output)
+
+
+def linear_scan(
+    grad: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    axis: int | None = None,
+    *,
+    output: ArrayLike | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
+) -> Any:
+    """The gradients of `upsweep.linear_scan`, each in its input's shape.
+
+    Examples:
+        >>> upsweep.backward.linear_scan([0.0, 0.0, 1.0], 0.5, [8.0, 0.0, 0.0])
+        (array(8.), array([0.25, 0.5 , 1.  ]))
+    """
+    scan = Scan("linear_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
+    return _numpy.backward(scan, grad, a, b, initial, output)
+
+
+def matrix_scan(
+    grad: ArrayLike,
+    A: ArrayLike,
+    b: ArrayLike,
+    axis: int | None = None,
+    *,
+    output: ArrayLike | None = None,
+    state: State = "vector",
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    route: Route = "recurrence",
+) -> Any:
+    """The gradients of `upsweep.matrix_scan`, each in its input's shape.
+
+    Examples:
+        >>> upsweep.backward.matrix_scan(np.ones((2, 2)), np.eye(2), [[1.0, 2.0], [0.0, 0.0]])[0]
+        array([[1., 2.],
+               [1., 2.]])
+    """
+    scan = Scan("matrix_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, state, route)
+    return _numpy.backward(scan, grad, A, b, initial, output)

@@ -4,7 +4,8 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use upsweep::ndarray::linalg::general_mat_mul;
-use upsweep::ndarray::{Array, Array4, ArrayD, Axis, s};
+use upsweep::ndarray::{Array, Array2, Array4, ArrayD, Axis, s};
+use upsweep::{Monoid, Schedule};
 
 /// The median over a third of a second, in milliseconds.
 fn milliseconds<T>(mut call: impl FnMut() -> T) -> f64 {
@@ -35,7 +36,42 @@ fn cummatmul_loop(a: &Array4<f32>) -> Array4<f32> {
     y
 }
 
+/// A product of square matrices, as a monoid of the user's.
+struct Product(usize);
+
+impl Monoid for Product {
+    type Element = Array2<f32>;
+
+    fn identity(&self) -> Array2<f32> {
+        Array2::eye(self.0)
+    }
+
+    fn combine(&self, earlier: &Array2<f32>, later: &Array2<f32>) -> Array2<f32> {
+        earlier.dot(later)
+    }
+
+    fn cost(&self) -> usize {
+        100 + self.0.pow(3) / 30
+    }
+}
+
+fn schedules() {
+    println!("\n| monoid, ms | auto | sequential | Hillis–Steele | Blelloch |\n|---|--:|--:|--:|--:|");
+    for (steps, size) in [(20_000, 4), (1000, 64)] {
+        let x = vec![Array2::eye(size); steps];
+        let times = [Schedule::Auto, Schedule::Sequential, Schedule::HillisSteele, Schedule::Blelloch].map(|schedule| {
+            format!("{:.1}", milliseconds(|| upsweep::associative_scan(Product(size)).schedule(schedule).apply(&x)))
+        });
+        println!("| {steps} matrices of {size}×{size} | {} |", times.join(" | "));
+    }
+}
+
 fn main() {
+    products();
+    schedules();
+}
+
+fn products() {
     println!("| case | loop, ms | `apply` |\n|---|--:|--:|");
     let report =
         |case: String, theirs: f64, ours: f64| println!("| {case} | {theirs:.3} | {:.1}× |", theirs / ours);

@@ -1,6 +1,7 @@
 //! Everything that a call can get wrong.
 
 use crate::algebra::DType;
+use crate::layout::Operation;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,14 +11,29 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
-    #[error("axis is required, since x has {ndim} dimensions; only 1-D input may leave it out")]
-    MissingAxis { ndim: usize },
+    #[error("axis is required, since {argument} has {ndim} dimensions; only 1-D input may leave it out")]
+    MissingAxis { argument: &'static str, ndim: usize },
 
     #[error("axis is {axis}, but {argument} of shape {shape:?} can only be scanned along {valid}")]
     Axis { axis: isize, argument: &'static str, shape: Vec<usize>, valid: String },
 
-    #[error("A has shape {shape:?}, but must be a stack of square matrices, of shape (..., N, D, D)")]
-    NotSquare { shape: Vec<usize> },
+    #[error("A has shape {shape:?}, but must hold square matrices, in the shape {expected}")]
+    NotSquare { shape: Vec<usize>, expected: &'static str },
+
+    #[error("b has shape {b:?}, but must have the shape {expected}, with the D of A of shape {a:?}")]
+    StateSize { a: Vec<usize>, b: Vec<usize>, expected: &'static str },
+
+    #[error("a has shape {a:?} and b has shape {b:?}, but their steps and lanes must broadcast together")]
+    Broadcast { a: Vec<usize>, b: Vec<usize> },
+
+    #[error("the result has shape {shape:?}, but the input's type gives it {ndim} axes; use `into_dyn`")]
+    Rank { shape: Vec<usize>, ndim: usize },
+
+    #[error("offsets {fault}, but must rise from 0 to {steps}, the length of the axis")]
+    Offsets { fault: String, steps: usize },
+
+    #[error("an input or its gradient is missing, or is not one of {}", .operation.arguments().into_iter().flatten().collect::<Vec<_>>().join(" and "))]
+    Arguments { operation: Operation },
 
     #[error("initial has shape {shape:?}, but must broadcast to {state:?}, the shape of one state")]
     Initial { shape: Vec<usize>, state: Vec<usize> },
@@ -34,7 +50,7 @@ pub enum Error {
     #[error("the input has dtype int64, which has no gradient; convert it to a floating-point type")]
     IntegerGradient,
 
-    #[error("a product does not fit int64; convert the input to a floating-point type")]
+    #[error("a result does not fit int64; convert the input to a floating-point type")]
     Overflow,
 
     #[error("there is not enough memory for an array of shape {shape:?}")]

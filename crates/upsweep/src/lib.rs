@@ -1,13 +1,18 @@
-//! Differentiable scans: prefix products of numbers and matrices, with their backward passes.
+//! Differentiable scans: prefix products and linear recurrences, with their backward passes.
 //!
 //! | operation | result |
 //! |---|---|
 //! | [`cumprod`] | `y[i] = y[i-1] * x[i]` |
 //! | [`cummatmul`] | `Y[i] = Y[i-1] @ A[i]` |
 //! | [`chain_matmul`] | the last `Y` alone |
+//! | [`matrix_powers`] | `A, A², …, Aⁿ` |
+//! | [`cumsum`] | `y[i] = y[i-1] + x[i]` |
+//! | [`linear_scan`] | `h[i] = a[i] * h[i-1] + b[i]` |
+//! | [`matrix_scan`] | `h[i] = A[i] @ h[i-1] + b[i]` |
 //!
 //! Each returns a [`Scan`], which takes options and is then applied to slices or [`ndarray`] arrays
 //! of any [`Element`] type. [`Scan::record`] keeps a [`Tape`] to differentiate.
+//! [`associative_scan`] runs the same [`Schedule`]s on a [`Monoid`] of your own.
 //!
 //! ```
 //! use upsweep::ndarray::{Array, array};
@@ -31,18 +36,21 @@ mod ops;
 mod schedule;
 mod typed;
 
-pub use algebra::Element;
+pub use algebra::{Adjoint, Element, Monoid};
 pub use error::{Error, Result};
 pub use kernel::{set_simd_level, simd_level, simd_levels};
-pub use layout::Side;
+pub use layout::{Route, Schedule, Side, State};
 pub use schedule::pool::{num_threads, set_num_threads};
-pub use typed::{Gradients, Output, Scan, Tape, chain_matmul, cummatmul, cumprod, kind};
+pub use typed::{
+    AssociativeScan, Gradients, Output, Scan, Tape, associative_scan, chain_matmul, cummatmul, cumprod,
+    cumsum, kind, linear_scan, matrix_powers, matrix_scan,
+};
 pub use {half, ndarray, num_complex};
 
 /// The same operations on arrays whose type and rank are known only at run time, for bindings.
 pub mod raw {
     pub use crate::algebra::DType;
-    pub use crate::layout::{Array, Axis, Operation, Options, Shape};
+    pub use crate::layout::{Array, Axis, Inputs, Operation, Options, Shape};
     pub use crate::ops::Call;
 }
 

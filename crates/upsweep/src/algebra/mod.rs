@@ -1,7 +1,10 @@
-//! Number types: those that arrays hold, and the one that cannot leave its range.
+//! Number types, and the operators that are scanned.
 
+pub mod affine;
 mod element;
+mod monoid;
 mod scaled;
 
 pub use element::{DType, Element};
+pub use monoid::{Adjoint, Monoid};
 pub use scaled::{Scaled, power_of_two};

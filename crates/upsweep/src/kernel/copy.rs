@@ -3,44 +3,28 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::transpose::{Ends, Move, move_planes};
+use super::moves::{self, Ends, Move};
+use super::transpose::{move_planes, move_runs};
+use super::vector::Real;
 use crate::algebra::DType;
-use crate::layout::{Block, Operand, Region, Walk};
+use crate::layout::{Axis, Block, Operand, Region, TIME};
 
 /// Copies between two blocks of one shape that do not overlap. They have the same type, or one is
 /// `f32` and the other half precision. An axis on which `to` repeats is copied once.
 pub fn copy(to: &Block, from: &Block) {
-    assert!(to.dtype().working() == from.dtype().working());
-    let mut ends = Ends { to: to.data(), from: from.data() };
-    let (mut moves, mut count) = ([Move::ONCE; 7], 0);
-    for (to, from) in to.axes().iter().zip(from.axes()) {
-        assert!(to.len == from.len);
-        let mut axis = Move { len: to.len, to: to.stride, from: from.stride };
-        if axis.len == 0 {
-            return;
-        } else if axis.len == 1 || axis.to == 0 {
-            continue;
-        } else if axis.to < 0 {
-            flip(&mut ends, &mut axis);
-        }
-        let mut position = count;
-        while position > 0 && moves[position - 1].to > axis.to {
-            moves[position] = moves[position - 1];
-            position -= 1;
-        }
-        (moves[position], count) = (axis, count + 1);
-    }
+    // SAFETY: there is no shift.
+    unsafe { copy_shifted(to, from, &[(0, 0)]) }
+}
 
-    // The moves now run from the destination's innermost axis outwards. Join those that can be.
-    let mut kept = count.min(1);
-    for index in 1..count {
-        let (inner, outer) = (moves[kept - 1], std::mem::replace(&mut moves[index], Move::ONCE));
-        if (outer.to, outer.from) == (inner.to * inner.len as isize, inner.from * inner.len as isize) {
-            moves[kept - 1].len *= outer.len;
-        } else {
-            (moves[kept], kept) = (outer, kept + 1);
-        }
-    }
+/// Copies as often as there are `shifts`, by so many bytes of the destination and of the source.
+///
+/// # Safety
+///
+/// Each shifted block is valid.
+#[inline(always)]
+unsafe fn copy_shifted(to: &Block, from: &Block, shifts: &[(isize, isize)]) {
+    assert!(to.dtype().working() == from.dtype().working());
+    let Some((mut ends, mut moves)) = moves::between(to, from) else { return };
 
     // A contiguous pair, such as a complex number, moves as one element.
     let (mut moves, mut size) = (&mut moves[..], from.dtype().size() as isize);
@@ -48,44 +32,37 @@ pub fn copy(to: &Block, from: &Block) {
     if !converts && (moves[0].len, moves[0].to, moves[0].from) == (2, size, size) {
         (moves, size) = (&mut moves[1..], 2 * size);
     }
+    let (is_run, bytes) =
+        (moves[0].len == 1 || (moves[0].to, moves[0].from) == (size, size), moves[0].len * size as usize);
+    if !converts && is_run && moves[1].len == 1 && bytes.is_multiple_of(4) {
+        // SAFETY: each block is that many contiguous bytes.
+        return unsafe { move_runs(ends, shifts, bytes) };
+    }
     // The plane's other axis is the one along which the source is contiguous, if there is one.
     if let Some(index) = moves[1..].iter().position(|axis| axis.from.abs() == size) {
         moves[1..=index + 1].rotate_right(1);
         if moves[1].from < 0 {
-            flip(&mut ends, &mut moves[1]);
+            moves[1].flip(&mut ends);
         }
     }
 
     let planes = [moves[2], moves[1], moves[0]];
-    // SAFETY: the moves visit each index of the blocks, whose shapes were checked to agree.
-    for_each_position(ends, &moves[3..], &|ends| unsafe {
-        match (to.dtype(), from.dtype()) {
-            _ if !converts => move_planes(ends, planes, size as usize),
-            (DType::Float16, _) => {
-                convert(ends, planes, |from, to: &mut [f16]| to.convert_from_f32_slice(from))
+    for &shift in shifts {
+        let ends = ends.shifted(shift);
+        // SAFETY: the moves visit each index of the blocks, whose shapes were checked to agree.
+        ends.for_each_position(&moves[3..], &|ends| unsafe {
+            match (to.dtype(), from.dtype()) {
+                _ if !converts => move_planes(ends, planes, size as usize),
+                (DType::Float16, _) => {
+                    convert(ends, planes, |from, to: &mut [f16]| to.convert_from_f32_slice(from))
+                }
+                (DType::BFloat16, _) => {
+                    convert(ends, planes, |from, to: &mut [bf16]| to.convert_from_f32_slice(from))
+                }
+                (_, DType::Float16) => convert(ends, planes, <[f16]>::convert_to_f32_slice),
+                _ => convert(ends, planes, <[bf16]>::convert_to_f32_slice),
             }
-            (DType::BFloat16, _) => {
-                convert(ends, planes, |from, to: &mut [bf16]| to.convert_from_f32_slice(from))
-            }
-            (_, DType::Float16) => convert(ends, planes, <[f16]>::convert_to_f32_slice),
-            _ => convert(ends, planes, <[bf16]>::convert_to_f32_slice),
-        }
-    });
-}
-
-fn flip(ends: &mut Ends, axis: &mut Move) {
-    *ends = ends.along(*axis, axis.len - 1);
-    (axis.to, axis.from) = (-axis.to, -axis.from);
-}
-
-fn for_each_position(ends: Ends, moves: &[Move], visit: &impl Fn(Ends)) {
-    match moves.iter().rposition(|axis| axis.len > 1) {
-        None => visit(ends),
-        Some(last) => {
-            for index in 0..moves[last].len {
-                for_each_position(ends.along(moves[last], index), &moves[..last], visit);
-            }
-        }
+        });
     }
 }
 
@@ -127,15 +104,48 @@ unsafe fn convert<A: Copy + Default, B: Copy + Default>(
     }
 }
 
-/// Copies every lane of an operand. With no source, fills them with zeros.
-pub fn copy_operand(to: &Operand, from: Option<&Operand>) {
-    let axis = to.axes().len() - 1;
-    let lanes = if axis == 0 { Walk::STAY } else { Walk::along(axis, to.axes()[axis].len) };
-    for slab in 0..to.lanes().checked_div(lanes.len).unwrap_or(0) {
-        let at = Region { slab, lanes, ..Region::FIRST };
-        let to = to.lane(&at);
-        copy(&to, &from.map_or(to.zeros(), |from| from.lane(&at)));
+/// Copies every lane of an operand.
+pub fn copy_operand(to: &Operand, from: &Operand) {
+    to.blocks().zip(from.blocks()).for_each(|(to, from)| copy(&to, &from));
+}
+
+pub fn clear(operand: &Operand) {
+    operand.blocks().for_each(|block| copy(&block, &block.zeros()));
+}
+
+/// Copies the sequences of `packed` from each of `starts` into the members of `batch`, which lie
+/// along its first batch axis; or, unless `inward`, back.
+pub fn copy_sequences(batch: &Operand, packed: &Operand, starts: &[usize], inward: bool) {
+    let (members, time, len) = (batch.axes()[TIME + 1], packed.axes()[TIME], batch.steps());
+    let shift = |(member, &start): (usize, &usize)| {
+        assert!(start + len <= time.len);
+        let (inside, outside) = (members.offset(member), start as isize * time.stride);
+        if inward { (inside, outside) } else { (outside, inside) }
+    };
+    let count = if members.stride == 0 { 1 } else { members.len };
+    let shifts: Vec<_> = starts[..count].iter().enumerate().map(shift).collect();
+    for (inside, outside) in batch.without(TIME + 1).blocks().zip(packed.during(0..len).blocks()) {
+        let (to, from) = if inward { (inside, outside) } else { (outside, inside) };
+        // SAFETY: each member and each sequence is checked to lie in its operand.
+        unsafe { copy_shifted(&to, &from, &shifts) };
     }
+}
+
+/// Sets `keep` to zero at each of `starts`, and to one at its other steps.
+pub fn mark_starts(keep: &Operand, starts: impl Iterator<Item = usize>) {
+    let keep = keep.lane(&Region::FIRST);
+    if keep.dtype() == DType::Float64 { mark::<f64>(&keep, starts) } else { mark::<f32>(&keep, starts) }
+}
+
+fn mark<T: Real>(keep: &Block, starts: impl Iterator<Item = usize>) {
+    assert!(keep.dtype() == T::DTYPE);
+    let (mut one, first, steps) = (T::one(), keep.data(), keep.axes()[Block::STEP]);
+    let everywhere = keep.axes().map(|axis| Axis::new(axis.len, 0));
+    // SAFETY: every index leads to `one`.
+    copy(keep, &unsafe { Block::from_raw((&raw mut one).cast(), T::DTYPE, everywhere) });
+    // SAFETY: the step and the type are checked.
+    starts
+        .for_each(|step| unsafe { first.offset(steps.offset(step)).cast::<T>().write_unaligned(T::zero()) });
 }
 
 /// Sets each group's one matrix to the identity.

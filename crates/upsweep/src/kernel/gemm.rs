@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::complex::Conjugate;
 use super::simd::vectorized;
 use super::vector::{Real, load, load_start, splat, store, store_start};
 use super::{Lookahead, copy};
@@ -99,14 +100,6 @@ impl<'a, T: Real> Rows<'a, T> {
 /// Groups, steps, rows, columns and parts.
 fn shape(block: &Block) -> [usize; 5] {
     std::array::from_fn(|axis| block.len(axis))
-}
-
-/// Which factor of a complex product is conjugated.
-#[derive(Clone, Copy)]
-pub enum Conjugate {
-    Neither,
-    Left,
-    Right,
 }
 
 /// `out[i] = left[i] @ right[i] + addend[i]`, for each step in order.
@@ -229,7 +222,7 @@ impl<T: Real> Product<'_, T> {
             if complex {
                 for r in 0..ROWS / 2 {
                     for v in 0..WIDTH {
-                        sums[r][v] = self.join(simd, sums[2 * r][v], sums[2 * r + 1][v]);
+                        sums[r][v] = self.conjugate.join(sums[2 * r][v], sums[2 * r + 1][v]);
                     }
                 }
             }
@@ -247,20 +240,6 @@ impl<T: Real> Product<'_, T> {
             }
         }
         ROWS
-    }
-
-    /// A complex product, from those with the real and with the imaginary parts of the left factor.
-    #[inline(always)]
-    fn join<S: Simd>(self, simd: S, real: T::Native<S>, imaginary: T::Native<S>) -> T::Native<S> {
-        let swap = <T::Native<S> as Bytes>::Bytes::from_fn(simd, |byte| ((byte ^ size_of::<T>()) % 16) as u8);
-        let conjugator =
-            T::Native::<S>::from_fn(simd, |lane| if lane % 2 == 0 { T::one() } else { -T::one() });
-        let swapped = imaginary.swizzle_dyn_within_blocks(swap);
-        match self.conjugate {
-            Conjugate::Neither => swapped.mul_add(-conjugator, real),
-            Conjugate::Left => swapped.mul_add(conjugator, real),
-            Conjugate::Right => real.mul_add(conjugator, swapped),
-        }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use smallvec::SmallVec;
 
-use crate::layout::{Axis, Block, LINE, Leg, Region};
+use crate::layout::{Axis, Block, LINE, Leg, Operand, Region};
 
 /// How far ahead of itself a kernel that streams through memory asks for it, in bytes.
 const DISTANCE: isize = 4096;
 
 /// Memory that is about to be needed.
 #[derive(Default)]
-pub struct Lookahead(SmallVec<[Spans; 4]>);
+pub struct Lookahead(SmallVec<[Spans; 5]>);
 
 /// Equal spans of memory at equal distances, and how far into the first one we are.
 struct Spans {
@@ -22,8 +22,12 @@ struct Spans {
 impl Lookahead {
     /// All that a leg reads and writes in a region.
     pub fn of(leg: &Leg, at: &Region) -> Self {
-        let operands = [&leg.out, &leg.prefixes, &leg.upstream].into_iter().flatten().chain([&leg.factors]);
-        Self(operands.filter_map(|operand| Spans::of(&operand.block(at))).collect())
+        Self(leg.operands().rev().filter_map(|operand| Spans::of(&operand.block(at))).collect())
+    }
+
+    /// Reads ahead all of an operand, in order.
+    pub fn fetch_all(operand: &Operand) {
+        operand.blocks().for_each(|block| Self(Spans::of(&block).into_iter().collect()).fetch(usize::MAX));
     }
 
     /// Asks for `count` more lines, and for none outside a span, which another thread may be writing.
@@ -99,18 +103,30 @@ impl Lines {
     }
 }
 
-/// Asks for the lines that follow `bytes` at `address`, in the direction of the sign of `stride`.
+/// Asks for a line that follows `address`, in the direction of the sign of `stride`.
 #[inline(always)]
-pub fn prefetch_stream(address: *const u8, bytes: usize, stride: isize) {
-    let ahead = address.wrapping_offset(if stride < 0 { -DISTANCE } else { DISTANCE });
-    for line in 0..bytes.div_ceil(LINE) {
-        prefetch(ahead.wrapping_add(line * LINE));
+pub fn prefetch_stream(address: *const u8, stride: isize) {
+    prefetch(address.wrapping_offset(if stride < 0 { -DISTANCE } else { DISTANCE }));
+}
+
+/// How far ahead a kernel that takes whole steps looks: the fewest steps that cover [`DISTANCE`].
+#[derive(Clone, Copy)]
+pub struct Stream(isize);
+
+impl Stream {
+    pub fn by(stride: isize) -> Self {
+        Self(stride * (DISTANCE as usize).div_ceil(stride.unsigned_abs().max(1)) as isize)
+    }
+
+    #[inline(always)]
+    pub fn ahead(self, address: *const u8) -> *const u8 {
+        address.wrapping_offset(self.0)
     }
 }
 
 /// Asks for the line at any address, valid or not, into the second-level cache.
 #[inline(always)]
-fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     // SAFETY: a prefetch never faults.
     #[cfg(target_arch = "x86_64")]
     unsafe {

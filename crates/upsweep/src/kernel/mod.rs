@@ -1,20 +1,29 @@
 //! Vector leaf loops, each written once for every instruction set.
 
+pub mod affine;
+pub mod complex;
 mod copy;
 mod environment;
 pub mod gemm;
 mod lookahead;
+mod magnitudes;
+pub mod matvec;
+mod moves;
 pub mod numbers;
 pub mod packed;
+mod pairs;
 mod simd;
 pub mod small;
+mod sum;
 mod tile;
 mod transpose;
 mod vector;
+mod views;
 
-pub use copy::{copy, copy_operand, fill_identity};
+pub use copy::{clear, copy, copy_operand, copy_sequences, fill_identity, mark_starts};
 pub use environment::DefaultFloatMode;
 pub use lookahead::Lookahead;
 pub use simd::{set_simd_level, simd_level, simd_levels};
+pub use sum::sum_into;
 pub use tile::{Across, Along, Layout, Packed, Tile, Tiles};
 pub use vector::Real;

@@ -57,14 +57,14 @@ pub fn forward<T: Real>(
     exclusive: bool,
     fresh: bool,
 ) {
-    shaped!(tiles.factors, left, forward(*state, *tiles, exclusive, fresh));
+    shaped!(tiles.factors(), left, forward(*state, *tiles, exclusive, fresh));
 }
 
 /// `gradA[i] = Y[i-1]ᴴ @ S[i]` and `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`, on transposes if `left`.
 ///
 /// An entry of `S` that is zero adds nothing, even against infinity or NaN.
-pub fn backward<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, left: bool) {
-    shaped!(tiles.factors, left, backward(*state, *tiles));
+pub fn backward<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, left: bool, exclusive: bool) {
+    shaped!(tiles.factors(), left, backward(*state, *tiles, exclusive));
 }
 
 /// `D`×`D` matrices of `P`-part numbers in vectors `V`, stored by columns if `TRANSPOSED`.
@@ -118,7 +118,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     fn multiply<const LANES: usize>(
         self,
         state: Tile<Packed<T>>,
-        Tiles { factors, out, .. }: Tiles<Packed<T>>,
+        tiles: Tiles<Packed<T>>,
         group: usize,
         exclusive: bool,
         fresh: bool,
@@ -127,10 +127,13 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
         for lane in 0..LANES {
             y[lane] = self.load(state, group + lane, 0);
         }
-        for step in 0..factors.len(Block::STEP) {
+        let (factors, out, marks) = (tiles.factors(), tiles.states, tiles.marks());
+        for step in 0..tiles.steps {
+            let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
             for lane in 0..LANES {
-                let (before, a) = (y[lane], self.load(factors, group + lane, step));
-                y[lane] = if fresh && step == 0 { a } else { self.product::<NEITHER, false>(before, a) };
+                let a = self.load(factors, group + lane, step);
+                let before = if starts { self.identity() } else { y[lane] };
+                y[lane] = if starts { a } else { self.product::<NEITHER, false>(before, a) };
                 if let Some(out) = out {
                     Self::store(out, group + lane, step, if exclusive { before } else { y[lane] });
                 }
@@ -143,25 +146,29 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     }
 
     #[inline(always)]
-    fn backward(self, state: Tile<Packed<T>>, tiles: Tiles<Packed<T>>) {
-        let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) else {
+    fn backward(self, state: Tile<Packed<T>>, tiles: Tiles<Packed<T>>, exclusive: bool) {
+        let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.gradients) else {
             unreachable!("a backward leg has both")
         };
+        let (factors, marks) = (tiles.factors(), tiles.marks());
         // Against time, so that memory is read in one direction.
         for group in (0..state.len(Block::GROUP)).rev() {
             let mut s = self.load(state, group, 0);
-            for step in 0..tiles.factors.len(Block::STEP) {
-                let (a, y) = (self.load(tiles.factors, group, step), self.load(prefixes, group, step));
+            for step in 0..tiles.steps {
+                let starts = marks.is_some_and(|marks| marks.starts(step));
+                let (a, y) = (self.load(factors, group, step), self.load(prefixes, group, step));
                 let (mut gradient, mut next) = self.pull_back::<false>(y, s, a);
                 let mut finite = (gradient[0] + next[0]).is_finite();
                 for v in 1..Self::VECTORS {
                     finite &= (gradient[v] + next[v]).is_finite();
                 }
-                if !finite.all_true() {
+                if starts {
+                    (gradient, next) = (s, self.zero());
+                } else if !finite.all_true() {
                     (gradient, next) = self.pull_back::<true>(y, s, a);
                 }
                 s = next;
-                if let Some(upstream) = tiles.upstream {
+                if let Some(upstream) = tiles.addends.filter(|_| !(starts && exclusive)) {
                     let g = self.load(upstream, group, step);
                     for v in 0..Self::VECTORS {
                         s[v] += g[v];
@@ -291,6 +298,20 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             Source::High => high.swizzle_dyn(bytes),
             Source::Both => low.concat_swizzle_dyn(high, bytes),
         }
+    }
+
+    #[inline(always)]
+    fn identity(self) -> Matrix<V> {
+        let mut matrix = self.zero();
+        for v in 0..Self::VECTORS {
+            let on_diagonal = |element| (Self::start(v) + element) % ((D + 1) * P) == 0;
+            matrix[v] = V::from_fn(
+                self.0,
+                #[inline(always)]
+                |element| if on_diagonal(element) { T::one() } else { T::zero() },
+            );
+        }
+        matrix
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ macro_rules! sized {
     };
 }
 
-/// `Y[i] = Y[i-1] @ A[i]`. If `fresh`, the state is the identity and the first product is a copy.
+/// `Y[i] = Y[i-1] @ A[i] + B[i]`. If `fresh`, the state is the identity and the first product is a copy.
 pub fn forward<T: Real>(
     state: &Tile<Across<T>>,
     tiles: &Tiles<Across<T>>,
@@ -35,14 +35,14 @@ pub fn forward<T: Real>(
     fresh: bool,
     ahead: &mut Lookahead,
 ) {
-    sized!(tiles.factors, forward(*state, *tiles, exclusive, fresh, ahead));
+    sized!(tiles.factors(), forward(*state, *tiles, exclusive, fresh, ahead));
 }
 
 /// `gradA[i] = Y[i-1]ᴴ @ S[i]` and `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`.
 ///
 /// A row of `S` that is zero adds nothing, even against infinity or NaN.
 pub fn backward<T: Real>(state: &Tile<Across<T>>, tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
-    sized!(tiles.factors, backward(*state, *tiles, ahead));
+    sized!(tiles.factors(), backward(*state, *tiles, ahead));
 }
 
 /// A summary starts from the identity times 2 to this power. Then whatever underflows in it
@@ -77,12 +77,12 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
     fn forward(
         self,
         state: Tile<Across<T>>,
-        Tiles { factors, out, .. }: Tiles<Across<T>>,
+        tiles @ Tiles { addends, states: out, .. }: Tiles<Across<T>>,
         exclusive: bool,
         fresh: bool,
         ahead: &mut Lookahead,
     ) {
-        let (state, factors) = (Self::sized(state), Self::sized(factors).narrow(Block::ROW, 0..D));
+        let (state, factors) = (Self::sized(state), Self::sized(tiles.factors()).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
                 for row in 0..state.len(Block::ROW) {
@@ -91,7 +91,7 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
                     let after = if fresh && step == 0 {
                         self.load_row(factors, group, 0, row)
                     } else {
-                        self.times(before, factors, group, step)
+                        self.times(before, factors, [group, step], self.addend(addends, group, step, row))
                     };
                     Self::store_row(state, group, 0, row, after);
                     match out {
@@ -106,18 +106,18 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
 
     #[inline(always)]
     fn backward(self, state: Tile<Across<T>>, tiles: Tiles<Across<T>>, ahead: &mut Lookahead) {
-        let (state, factors) = (Self::sized(state), Self::sized(tiles.factors).narrow(Block::ROW, 0..D));
+        let (state, factors) = (Self::sized(state), Self::sized(tiles.factors()).narrow(Block::ROW, 0..D));
         for group in 0..state.len(Block::GROUP) {
             for step in 0..factors.len(Block::STEP) {
-                if let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) {
+                if let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.gradients) {
                     self.gradient(state, prefixes, out, group, step);
                 }
                 for row in 0..state.len(Block::ROW) {
                     ahead.fetch(4 * D * P);
                     let adjoint = self.load_row(state, group, 0, row);
-                    let mut addend = [self.zero(); D];
-                    if let Some(upstream) = tiles.upstream {
-                        addend = self.load_row(Self::sized(upstream), group, step, row);
+                    let addend = self.addend(tiles.addends, group, step, row);
+                    if let Some(states) = tiles.states {
+                        Self::store_row(Self::sized(states), group, step, row, adjoint);
                     }
                     let (mut next, live) = (addend, self.is_live(adjoint));
                     for j in 0..D {
@@ -158,7 +158,7 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
                                 ends[col][part].shift_elements_right::<1>(first[col][part][0]);
                         }
                     }
-                    ends = self.times(states, scales, group, 0);
+                    ends = self.times(states, scales, [group, 0], [self.zero(); D]);
                     for col in 0..D {
                         for part in 0..P {
                             ends[col][part] = ends[col][part].mul_add(shrink, addend[col][part]);
@@ -179,16 +179,29 @@ impl<S: Simd, T: Real, const D: usize, const P: usize> Size<S, T, D, P> {
         safe
     }
 
-    /// One row times one step's matrix.
+    #[inline(always)]
+    fn addend(
+        self,
+        addends: Option<Tile<Across<T>>>,
+        group: usize,
+        step: usize,
+        row: usize,
+    ) -> [Number<S, T, P>; D] {
+        match addends {
+            Some(addends) => self.load_row(Self::sized(addends), group, step, row),
+            None => [self.zero(); D],
+        }
+    }
+
+    /// One row times one step's matrix, added to `product`.
     #[inline(always)]
     fn times(
         self,
         row: [Number<S, T, P>; D],
         factors: Tile<Across<T>>,
-        group: usize,
-        step: usize,
+        [group, step]: [usize; 2],
+        mut product: [Number<S, T, P>; D],
     ) -> [Number<S, T, P>; D] {
-        let mut product = [self.zero(); D];
         for j in 0..D {
             let factor = self.load_row(factors, group, step, j);
             for col in 0..D {

@@ -12,10 +12,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
+use smallvec::SmallVec;
 
 use super::copy;
 use super::lookahead::prefetch_stream;
-use super::vector::{Real, load, load_padded, store, store_first};
+use super::vector::{Real, load, store};
 use crate::layout::{Axis, Block, Buffer, LINE};
 
 /// A way to lay out a block.
@@ -32,8 +33,10 @@ pub trait Layout: Copy + Sync {
 }
 
 /// A cache line of lanes for each entry. A scan is then its plain loop, on vectors.
+///
+/// With `P` = 2 the parts of a complex number share a line. With 1, each part has its own.
 #[derive(Clone, Copy)]
-pub struct Across<T>(PhantomData<T>);
+pub struct Across<T, const P: usize = 1>(PhantomData<T>);
 
 /// Each lane's numbers contiguous, at rising addresses or, if `REVERSE`, falling ones.
 #[derive(Clone, Copy)]
@@ -43,22 +46,23 @@ pub struct Along<T, const REVERSE: bool>(PhantomData<T>);
 #[derive(Clone, Copy)]
 pub struct Packed<T>(PhantomData<T>);
 
-impl<T: Real> Layout for Across<T> {
+impl<T: Real, const P: usize> Layout for Across<T, P> {
     type Real = T;
-    const WIDTH: usize = T::LANES;
+    const WIDTH: usize = T::LANES / P;
 
     fn fits(axes: &[Axis; 6]) -> bool {
-        axes[Block::ROW..=Block::PART].iter().all(|axis| axis.len == 1)
-            && axes[Block::LANE] == Axis::new(T::LANES, size_of::<T>() as isize)
+        let [_, _, rows, cols, parts, lanes] = *axes;
+        (rows.len, cols.len, parts.len) == (1, 1, P)
+            && lanes == Axis::new(Self::WIDTH, (LINE / Self::WIDTH) as isize)
     }
 
     /// Keeps the block's own memory order, so that a copy sees long runs.
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
         let mut order = [Block::COL, Block::ROW, Block::STEP, Block::GROUP];
         order.sort_unstable_by_key(|&axis| axes[axis].stride.unsigned_abs());
-        axes[Block::LANE] = Axis::new(T::LANES, size_of::<T>() as isize);
-        axes[Block::PART].stride = LINE as isize;
-        let (mut bytes, mut start) = (LINE * axes[Block::PART].len, 0);
+        axes[Block::LANE] = Axis::new(Self::WIDTH, (LINE / Self::WIDTH) as isize);
+        axes[Block::PART].stride = if P == 1 { LINE } else { size_of::<T>() } as isize;
+        let (mut bytes, mut start) = (LINE * axes[Block::PART].len / P, 0);
         for axis in order {
             let axis = &mut axes[axis];
             if axis.stride != 0 {
@@ -92,12 +96,13 @@ impl<T: Real> Layout for Packed<T> {
 
     fn fits(axes: &[Axis; 6]) -> bool {
         let [_, _, rows, cols, parts, _] = *axes;
-        rows.continues(cols) && cols.continues(parts)
+        (rows.len == 1 || rows.continues(cols)) && cols.continues(parts)
     }
 
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
         let matrix = pack(axes, size_of::<T>(), &[Block::PART, Block::COL, Block::ROW]);
-        (pack(axes, matrix, &[Block::STEP, Block::GROUP]), 0)
+        let outer = [Block::STEP, Block::GROUP].into_iter().filter(|&axis| axes[axis].stride != 0);
+        (pack(axes, matrix, &outer.collect::<SmallVec<[_; 2]>>()), 0)
     }
 }
 
@@ -119,10 +124,42 @@ pub struct Tile<'a, L> {
 /// The tiles of some steps of a [`Leg`](crate::layout::Leg).
 #[derive(Clone, Copy)]
 pub struct Tiles<'a, L> {
-    pub factors: Tile<'a, L>,
+    pub factors: Option<Tile<'a, L>>,
+    pub addends: Option<Tile<'a, L>>,
     pub prefixes: Option<Tile<'a, L>>,
-    pub upstream: Option<Tile<'a, L>>,
-    pub out: Option<Tile<'a, L>>,
+    pub states: Option<Tile<'a, L>>,
+    pub gradients: Option<Tile<'a, L>>,
+    /// This is read where it lies.
+    pub keep: Option<Block<'a>>,
+    pub groups: usize,
+    pub steps: usize,
+}
+
+impl<'a, L: Layout> Tiles<'a, L> {
+    pub fn of_factors(factors: Tile<'a, L>) -> Self {
+        let (groups, steps, factors) = (factors.len(Block::GROUP), factors.len(Block::STEP), Some(factors));
+        Self {
+            factors,
+            addends: None,
+            prefixes: None,
+            states: None,
+            gradients: None,
+            keep: None,
+            groups,
+            steps,
+        }
+    }
+
+    #[inline(always)]
+    pub fn factors(&self) -> Tile<'a, L> {
+        self.factors.expect("only a sum of numbers has no factors")
+    }
+
+    /// The same steps of one sequence, with nothing to write.
+    #[inline(always)]
+    pub fn inputs(&self) -> Self {
+        Self { prefixes: None, states: None, gradients: None, keep: None, ..*self }
+    }
 }
 
 impl<'a, L: Layout> Tile<'a, L> {
@@ -229,57 +266,6 @@ impl<T: Real> Tile<'_, Across<T>> {
     }
 }
 
-impl<'a, T: Real, const REVERSE: bool> Tile<'a, Along<T, REVERSE>> {
-    #[inline(always)]
-    pub fn run(&self, group: usize) -> Run<'a, T, REVERSE> {
-        let first = self.block.address([group, 0, 0, 0, 0, 0]).cast();
-        Run { first, len: self.len(Block::STEP), borrow: PhantomData }
-    }
-}
-
-/// One lane of a tile [`Along`] time.
-#[derive(Clone, Copy)]
-pub struct Run<'a, T, const REVERSE: bool> {
-    first: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a T>,
-}
-
-impl<T: Real, const REVERSE: bool> Run<'_, T, REVERSE> {
-    /// Up to two lines that hold `len` steps from `start` in memory order, then `padding`.
-    #[inline(always)]
-    pub fn load<S: Simd>(self, simd: S, (start, len): (usize, usize), padding: T) -> [T::Line<S>; 2] {
-        let lowest = self.lowest(start, len);
-        // SAFETY: `len` elements follow the lowest address, and no more are read.
-        unsafe {
-            let low = load_padded(simd, lowest, len.min(T::LANES), padding);
-            [low, load_padded(simd, lowest.wrapping_add(T::LANES), len.saturating_sub(T::LANES), padding)]
-        }
-    }
-
-    #[inline(always)]
-    pub fn store<S: Simd>(self, (start, len): (usize, usize), [low, high]: [T::Line<S>; 2]) {
-        let lowest = self.lowest(start, len);
-        // SAFETY: `len` elements follow the lowest address, and no more are written.
-        unsafe {
-            store_first(lowest, low, len.min(T::LANES));
-            store_first(lowest.wrapping_add(T::LANES), high, len.saturating_sub(T::LANES));
-        }
-    }
-
-    #[inline(always)]
-    fn lowest(self, start: usize, len: usize) -> *mut T {
-        assert!(len <= 2 * T::LANES && start + len <= self.len);
-        let lowest = if REVERSE {
-            self.first.wrapping_add(1).wrapping_sub(start + len)
-        } else {
-            self.first.wrapping_add(start)
-        };
-        prefetch_stream(lowest.cast(), len * size_of::<T>(), if REVERSE { -1 } else { 1 });
-        lowest
-    }
-}
-
 impl<T: Real> Tile<'_, Packed<T>> {
     /// A vector of one matrix's numbers, from the `offset`th on.
     #[inline(always)]
@@ -308,11 +294,11 @@ impl<T: Real> Tile<'_, Packed<T>> {
 
     #[inline(always)]
     fn address(&self, group: usize, step: usize, numbers: Range<usize>) -> *mut u8 {
-        let [groups, steps, rows, ..] = *self.block.axes();
-        assert!(numbers.end * size_of::<T>() <= rows.len * rows.stride as usize);
+        let [groups, steps, rows, cols, parts, _] = *self.block.axes();
+        assert!(numbers.end <= rows.len * cols.len * parts.len);
         let matrix = self.block.data().wrapping_offset(groups.offset(group) + steps.offset(step));
         let address = matrix.wrapping_add(numbers.start * size_of::<T>());
-        prefetch_stream(address, 1, steps.stride);
+        prefetch_stream(address, steps.stride);
         address
     }
 }

@@ -2,37 +2,11 @@
 
 use fearless_simd::prelude::*;
 
+use super::lookahead::prefetch;
+use super::moves::{Ends, Move};
 use super::simd::vectorized;
-use super::vector::{load, load_start, store, store_start};
-
-/// One axis of a move: its length, and its stride in bytes on each side.
-#[derive(Clone, Copy, Debug)]
-pub struct Move {
-    pub len: usize,
-    pub to: isize,
-    pub from: isize,
-}
-
-impl Move {
-    pub const ONCE: Self = Self { len: 1, to: 0, from: 0 };
-}
-
-/// Where a move is on each side.
-#[derive(Clone, Copy)]
-pub struct Ends {
-    pub to: *mut u8,
-    pub from: *const u8,
-}
-
-impl Ends {
-    #[inline(always)]
-    pub fn along(self, axis: Move, index: usize) -> Self {
-        Self {
-            to: self.to.wrapping_offset(index as isize * axis.to),
-            from: self.from.wrapping_offset(index as isize * axis.from),
-        }
-    }
-}
+use super::vector::{Real, load, load_start, store, store_first, store_start};
+use crate::layout::LINE;
 
 /// Moves `planes` planes of `size`-byte elements. `inner` has the destination's smallest stride.
 ///
@@ -42,12 +16,15 @@ impl Ends {
 pub unsafe fn move_planes(ends: Ends, [planes, outer, inner]: [Move; 3], size: usize) {
     let unit = size as isize;
     let crossed = inner.to == unit && outer.from == unit;
+    let spreads = inner.to == unit && inner.from == 0;
     // SAFETY: the caller's, and each arm has the strides that its callee needs.
     unsafe {
         match size {
             _ if inner.to == unit && inner.from == unit && (inner.len * size).is_multiple_of(4) => {
                 vectorized!(simd => runs(simd, ends, planes, outer, inner.len * size))
             }
+            4 if spreads => vectorized!(simd => spread::<_, f32>(simd, ends, planes, outer, inner.len)),
+            8 if spreads => vectorized!(simd => spread::<_, f64>(simd, ends, planes, outer, inner.len)),
             4 if crossed => vectorized!(simd => transpose::<_, f32>(simd, ends, planes, outer, inner)),
             8 if crossed => vectorized!(simd => transpose::<_, f64>(simd, ends, planes, outer, inner)),
             2 => singly::<2>(ends, planes, outer, inner),
@@ -72,22 +49,63 @@ unsafe fn singly<const SIZE: usize>(ends: Ends, planes: Move, outer: Move, inner
     }
 }
 
+/// Moves `bytes` contiguous bytes, a multiple of 4, from each of `shifts` of `ends`.
+///
+/// # Safety
+///
+/// Each run is valid on both sides, and the sides do not overlap.
+pub unsafe fn move_runs(ends: Ends, shifts: &[(isize, isize)], bytes: usize) {
+    // No prefetcher can guess where the later runs are.
+    let later = 1 + 1024 / bytes.max(LINE);
+    vectorized!(simd => for (index, &shift) in shifts.iter().enumerate() {
+        if let Some(Ends { to, from }) = shifts.get(index + later).map(|&shift| ends.shifted(shift)) {
+            for offset in (0..bytes.min(2048) + LINE / 2).step_by(LINE) {
+                prefetch(from.wrapping_add(offset));
+                prefetch(to.wrapping_add(offset));
+            }
+        }
+        // SAFETY: the caller's.
+        unsafe { run(simd, ends.shifted(shift), bytes) }
+    });
+}
+
 /// Both sides are contiguous for `bytes` at a time.
 #[inline(always)]
 unsafe fn runs<S: Simd>(simd: S, ends: Ends, planes: Move, outer: Move, bytes: usize) {
+    for plane in 0..planes.len {
+        for i in 0..outer.len {
+            // SAFETY: the caller's.
+            unsafe { run(simd, ends.along(planes, plane).along(outer, i), bytes) }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn run<S: Simd>(simd: S, Ends { to, from }: Ends, bytes: usize) {
     let width = S::u8s::LEN;
+    // SAFETY: the caller's. The last vector overlaps its neighbour to stay inside the run.
+    unsafe {
+        if bytes < width {
+            return store_start::<S, S::f32s>(to, load_start(simd, from, bytes), bytes);
+        }
+        for vector in 0..bytes.div_ceil(width) {
+            let offset = (vector * width).min(bytes - width);
+            store::<S, S::f32s>(to.add(offset), load(simd, from.add(offset)));
+        }
+    }
+}
+
+/// Each element of the source fills a contiguous run of `len` elements.
+#[inline(always)]
+unsafe fn spread<S: Simd, T: Real>(simd: S, ends: Ends, planes: Move, outer: Move, len: usize) {
     for plane in 0..planes.len {
         for i in 0..outer.len {
             let Ends { to, from } = ends.along(planes, plane).along(outer, i);
-            // SAFETY: the caller's. The last vector overlaps its neighbour to stay inside the run.
+            // SAFETY: the caller's.
             unsafe {
-                if bytes < width {
-                    store_start::<S, S::f32s>(to, load_start(simd, from, bytes), bytes);
-                    continue;
-                }
-                for vector in 0..bytes.div_ceil(width) {
-                    let offset = (vector * width).min(bytes - width);
-                    store::<S, S::f32s>(to.add(offset), load(simd, from.add(offset)));
+                let line = T::Line::splat(simd, from.cast::<T>().read_unaligned());
+                for start in (0..len).step_by(T::LANES) {
+                    store_first::<S, T>(to.cast::<T>().add(start), line, T::LANES.min(len - start));
                 }
             }
         }

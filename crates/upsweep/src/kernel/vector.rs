@@ -147,6 +147,46 @@ pub unsafe fn store_start<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V, bytes
     }
 }
 
+/// A vector of at most the native width: `len` elements, then zeros.
+///
+/// # Safety
+///
+/// `len` elements, no more than the vector has, must be readable at `from`.
+#[inline(always)]
+pub unsafe fn load_short<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element, len: usize) -> V {
+    assert!(size_of::<V::Array>() <= S::u8s::LEN);
+    // SAFETY: the caller's, and the native vector is no smaller.
+    unsafe {
+        if len == V::LEN {
+            return load(simd, from.cast());
+        }
+        let native = load_start::<S, S::f32s>(simd, from.cast(), len * size_of::<V::Element>()).to_array();
+        load(simd, (&raw const native).cast())
+    }
+}
+
+/// Stores the first `len` elements of a vector of at most the native width.
+///
+/// # Safety
+///
+/// `len` elements, no more than the vector has, must be writable at `to`.
+#[inline(always)]
+pub unsafe fn store_short<S: Simd, V: SimdBase<S>>(to: *mut V::Element, vector: V, len: usize) {
+    let mut line = [0_u8; LINE];
+    // SAFETY: the caller's, and a line holds any vector.
+    unsafe {
+        if len == V::LEN {
+            return store(to.cast(), vector);
+        }
+        store(line.as_mut_ptr(), vector);
+        store_start::<S, S::f32s>(
+            to.cast(),
+            load(vector.token(), line.as_ptr()),
+            len * size_of::<V::Element>(),
+        );
+    }
+}
+
 /// A line of `len` elements, then `padding`.
 ///
 /// # Safety

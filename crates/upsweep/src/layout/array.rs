@@ -51,6 +51,11 @@ impl Axis {
         last
     }
 
+    /// Whether several positions are one in memory.
+    pub(crate) fn repeats(self) -> bool {
+        self.stride == 0 && self.len > 1
+    }
+
     /// Whether each position of this axis starts where the whole of `inner` ends.
     #[inline(always)]
     pub(crate) fn continues(self, inner: Self) -> bool {
@@ -110,14 +115,6 @@ impl Array<'_> {
             let (a, b) = (self.span(), other.span());
             a.start < b.end && b.start < a.end
         }
-    }
-
-    /// Whether both arrays have the same element at every index.
-    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Axis, &Axis)| a.len == b.len && (a.len == 1 || a.stride == b.stride);
-        self.data == other.data
-            && self.axes.len() == other.axes.len()
-            && self.axes.iter().zip(&other.axes).all(same)
     }
 
     /// Whether two indices might lead to the same element.

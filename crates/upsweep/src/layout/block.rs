@@ -8,6 +8,12 @@ use half::{bf16, f16};
 use super::Axis;
 use crate::algebra::DType;
 
+/// The address of a zero of any type, which must not be written.
+pub(super) fn zero() -> *mut u8 {
+    static ZERO: [u64; 2] = [0; 2];
+    (&raw const ZERO).cast_mut().cast()
+}
+
 /// Real numbers indexed by group, step, row, column, part (real, imaginary) and lane.
 #[derive(Clone, Copy, Debug)]
 pub struct Block<'a> {
@@ -40,10 +46,9 @@ impl Block<'_> {
 
     /// A block of the same shape and type, only to be read, that is zero everywhere.
     pub fn zeros(&self) -> Block<'static> {
-        static ZERO: u64 = 0;
         let axes = self.axes.map(|axis| Axis::new(axis.len, 0));
-        // SAFETY: every index leads to `ZERO`, which is as large as any real type.
-        unsafe { Block::from_raw((&raw const ZERO).cast_mut().cast(), self.dtype, axes) }
+        // SAFETY: every index leads to a zero of any type.
+        unsafe { Block::from_raw(zero(), self.dtype, axes) }
     }
 
     #[inline(always)]

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use super::{Axis, Operand, TIME};
+use smallvec::SmallVec;
+
+use super::{Axis, Operand, Shape, TIME};
 use crate::algebra::DType;
 use crate::error::{Error, Result};
 
@@ -41,25 +43,65 @@ impl Buffer {
 pub struct Scratch(Buffer);
 
 impl Scratch {
-    /// An operand with the lanes of `like`, and the given steps, rows and type.
+    /// An operand with the lanes and memory order of `like`, and the given steps, rows and type.
     pub fn like(&mut self, like: &Operand, steps: usize, rows: usize, dtype: DType) -> Result<Operand<'_>> {
-        let cols = like.cols.len;
-        let data = self.0.try_items(&[like.lanes(), steps, rows, cols], dtype.size())?;
-        let mut size = dtype.size();
-        let mut pack = |len: usize| {
-            let axis = Axis::new(len, size as isize);
-            size *= len;
-            axis
-        };
-        let (cols, rows) = (pack(cols), pack(rows));
-        let mut axes = like.axes.clone();
-        axes[TIME] = pack(steps);
-        axes[TIME + 1..].iter_mut().rev().for_each(|axis| *axis = pack(axis.len));
-        Ok(Operand { data, dtype, axes, rows, cols, borrow: PhantomData })
+        let mut model = Operand { dtype, ..like.clone() };
+        (model.axes[TIME].len, model.rows.len) = (steps, rows);
+        self.pack(model, false)
     }
 
-    /// An operand with the shape and type of `like`.
-    pub fn twin(&mut self, like: &Operand) -> Result<Operand<'_>> {
-        self.like(like, like.steps(), like.rows.len, like.dtype)
+    /// An operand with the steps, lanes and memory order of `like`, and the matrices of `matrices`.
+    pub fn spread(&mut self, like: &Operand, steps: usize, matrices: &Operand) -> Result<Operand<'_>> {
+        let mut model = Operand { axes: like.axes.clone(), dtype: matrices.dtype.working(), ..*matrices };
+        model.axes[TIME].len = steps;
+        self.pack(model, false)
+    }
+
+    /// An operand with the shape and memory order of `like`, which repeats where that does.
+    pub fn twin(&mut self, like: &Operand, dtype: DType) -> Result<Operand<'_>> {
+        self.pack(Operand { dtype, ..like.clone() }, true)
+    }
+
+    /// So many twins of `steps` steps of `like`, along a new first batch axis.
+    pub fn batch(&mut self, like: &Operand, steps: usize, count: usize) -> Result<Operand<'_>> {
+        let mut model = like.clone();
+        model.axes[TIME].len = steps;
+        model
+            .axes
+            .insert(TIME + 1, Axis::new(count, if like.axes[TIME].stride == 0 { 0 } else { isize::MAX }));
+        self.pack(model, true)
+    }
+
+    /// One real number for each of so many steps, shared by the lanes of `like`.
+    pub fn marks(&mut self, like: &Operand, steps: usize) -> Result<Operand<'_>> {
+        let (dtype, zeros) = (like.dtype.working().real(), like.clone().zeros());
+        let mut model = Operand { dtype, rows: Axis::UNIT, cols: Axis::UNIT, ..zeros };
+        model.axes[TIME] = Axis::new(steps, like.axes[TIME].stride | 1);
+        self.pack(model, true)
+    }
+
+    /// Gives `model` memory, with its axes in the order and direction of their strides, but each
+    /// matrix in one piece. An axis with a stride of zero keeps it if it `repeats`.
+    fn pack(&mut self, model: Operand, repeats: bool) -> Result<Operand<'_>> {
+        let outer = model.axes.len();
+        let key =
+            |(index, axis): &(usize, Axis)| (*index < outer, axis.stride.unsigned_abs().wrapping_sub(1));
+        let mut order: SmallVec<[_; 8]> =
+            model.all_axes().enumerate().filter(|(_, axis)| !repeats || axis.stride != 0).collect();
+        order.reverse();
+        order.sort_by_key(key);
+        let shape: Shape = order.iter().rev().map(|(_, axis)| axis.len).collect();
+        let mut size = model.dtype.size();
+        let data = self.0.try_items(&shape, size)?;
+        let Operand { dtype, axes, rows, cols, .. } = model;
+        let mut operand = Operand { data, dtype, axes, rows, cols, borrow: PhantomData };
+        for (index, Axis { len, stride }) in order {
+            let axis = operand.axis_mut(index);
+            axis.stride = size as isize;
+            let start = if stride < 0 && index < outer { axis.flip() } else { 0 };
+            operand.data = operand.data.wrapping_offset(start);
+            size *= len;
+        }
+        Ok(operand)
     }
 }

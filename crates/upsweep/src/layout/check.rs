@@ -4,158 +4,134 @@ use std::marker::PhantomData;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Array, Axis, Backward, Forward, Operand, Shape};
+use super::shapes::Shapes;
+use super::{Array, Axis, Inputs, Job, Operand, Operation, Options, Role, Sequences, Shape, Side};
 use crate::algebra::DType;
 use crate::error::{Error, Result};
-
-/// Which product is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// Every prefix product of numbers.
-    Cumprod,
-    /// Every prefix product of matrices.
-    Cummatmul,
-    /// The whole product of matrices.
-    ChainMatmul,
-}
-
-/// The side on which each new matrix multiplies the product so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Side {
-    /// `Y[i] = Y[i-1] @ A[i]`
-    #[default]
-    Right,
-    /// `Y[i] = A[i] @ Y[i-1]`
-    Left,
-}
-
-/// The options of a call that are not arrays.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// The axis to scan. `None` is the only axis of 1-D numbers, or -3 for matrices.
-    pub axis: Option<isize>,
-    /// Has no effect on numbers.
-    pub side: Side,
-    /// Whether the scan starts from the far end.
-    pub reverse: bool,
-    /// Whether each position holds the state before its element. Has no effect on a whole product.
-    pub exclusive: bool,
-}
 
 /// The inputs of a call, found to agree with each other.
 #[derive(Debug)]
 pub struct Checked<'a> {
-    pub operation: Operation,
-    options: Options,
-    axis: usize,
-    pub input: Array<'a>,
-    pub initial: Option<Array<'a>>,
-    pub state_shape: Shape,
+    operation: Operation,
+    pub options: Options<'a>,
+    pub inputs: Inputs<Array<'a>>,
+    pub dtype: DType,
+    shapes: Shapes,
 }
 
 impl<'a> Checked<'a> {
-    pub fn new(
-        operation: Operation,
-        options: Options,
-        input: Array<'a>,
-        initial: Option<Array<'a>>,
-    ) -> Result<Self> {
-        let mut state_shape = input.shape();
-        let axis = scan_axis(operation, options.axis, &state_shape)?;
-        state_shape.remove(axis);
-        let initial = initial.map(|initial| {
-            expect_dtype("initial", &initial, input.dtype)?;
-            let shape = initial.shape();
-            if operation != Operation::Cumprod && shape.len() >= 2 {
-                let (free, from_end) = (state_shape.len(), if options.side == Side::Right { 2 } else { 1 });
-                state_shape[free - from_end] = shape[shape.len() - from_end];
-            }
-            let state = &state_shape;
-            initial
-                .broadcast(state)
-                .ok_or_else(|| Error::Initial { shape: shape.to_vec(), state: state.to_vec() })
-        });
-        Ok(Self { operation, options, axis, initial: initial.transpose()?, input, state_shape })
+    pub fn new(operation: Operation, options: Options<'a>, inputs: Inputs<Array<'a>>) -> Result<Self> {
+        let (names, arrays) = (operation.arguments(), inputs.each());
+        let (true, Some(first)) =
+            ((0..2).all(|i| names[i].is_some() == arrays[i].is_some()), arrays[0].or(arrays[1]))
+        else {
+            return Err(Error::Arguments { operation });
+        };
+        for (argument, array) in [("b", arrays[1]), ("initial", arrays[2])] {
+            array.map_or(Ok(()), |array| expect_dtype(argument, array, first.dtype))?;
+        }
+        let shapes = Shapes::new(operation, &options, &inputs)?;
+        if let Some(initial) =
+            inputs.initial.as_ref().filter(|array| array.broadcast(&shapes.ends()).is_none())
+        {
+            return Err(Error::Initial { shape: initial.shape().to_vec(), state: shapes.ends().to_vec() });
+        }
+        Ok(Self { operation, options, dtype: first.dtype, inputs, shapes })
     }
 
     pub fn output_shape(&self) -> Shape {
-        let mut shape = Shape::from_slice(&self.state_shape);
-        if self.scans() {
-            shape.insert(self.axis, self.input.axes[self.axis].len);
-        }
-        shape
+        if self.reduces() { self.shapes.ends() } else { self.shapes.states() }
     }
 
-    pub fn forward(&self, out: &Array<'a>) -> Result<Forward<'a>> {
+    pub fn sequences(&self) -> Option<Sequences<'a>> {
+        self.options.offsets.map(|offsets| Sequences::Ragged { offsets, reverse: self.options.reverse })
+    }
+
+    pub fn forward(&self, out: &Array<'a>) -> Result<Job<'a>> {
         self.expect_writable("out", out, &self.output_shape())?;
-        let mut factors = self.operand(&self.input);
-        let mut operands = [self.initial.as_ref(), Some(out)].map(|array| array.map(|a| self.operand(a)));
-        merge(&mut factors, &mut operands);
-        let [initial, out] = operands;
-        let (states, last) = if self.scans() { (out, None) } else { (None, out) };
-        Ok(Forward { factors, initial, states, last, exclusive: self.options.exclusive })
+        let mut job = self.job();
+        job[Role::Output] = Some(self.operand(out, self.operation.ranks()[1]));
+        job.merge_batch_axes();
+        Ok(job)
     }
 
     pub fn backward(
         &self,
         grad: &Array<'a>,
         output: Option<&Array<'a>>,
-        input_grad: &Array<'a>,
-        initial_grad: Option<&Array<'a>>,
-    ) -> Result<Backward<'a>> {
-        if self.input.dtype == DType::Int64 {
+        gradients: &Inputs<Array<'a>>,
+    ) -> Result<Job<'a>> {
+        if self.dtype == DType::Int64 {
             return Err(Error::IntegerGradient);
         }
         let shape = self.output_shape();
         self.expect("grad", grad, &shape)?;
         output.map_or(Ok(()), |output| self.expect("output", output, &shape))?;
-        self.expect_writable("input_grad", input_grad, &self.input.shape())?;
-        initial_grad
-            .map_or(Ok(()), |array| self.expect_writable("initial_grad", array, &self.state_shape))?;
+        for (gradient, input) in gradients.each().into_iter().zip(self.inputs.each()) {
+            match (gradient, input) {
+                (Some(gradient), Some(input)) => {
+                    self.expect_writable("a gradient", gradient, &input.shape())?
+                }
+                (Some(_), None) => return Err(Error::Arguments { operation: self.operation }),
+                (None, _) => {}
+            }
+        }
+        if self.inputs.addends.is_none() && gradients.factors.is_none() {
+            return Err(Error::Arguments { operation: self.operation });
+        }
 
         // An output that was rounded to half precision would be rounded twice in the gradient.
-        let output = output.filter(|_| self.scans() && self.input.dtype.working() == self.input.dtype);
-        let arrays = [
-            Some(input_grad),
-            Some(grad),
-            output,
-            self.initial.as_ref(),
-            initial_grad.filter(|_| self.initial.is_some()),
-        ];
-        let mut factors = self.operand(&self.input);
-        let mut operands = arrays.map(|array| array.map(|array| self.operand(array)));
-        merge(&mut factors, &mut operands);
-        let [Some(factors_grad), grad, output, initial, initial_grad] = operands else { unreachable!() };
-
-        let last = factors.steps().checked_sub(1);
-        let (prefixes, upstream, terminal) = match last {
-            _ if !self.scans() => (None, None, grad),
-            Some(last) if !self.options.exclusive => {
-                let earlier = |operand: &Operand<'a>| operand.during(0..last);
-                let terminal = grad.as_ref().map(|grad| grad.during(last..last + 1));
-                (output.as_ref().map(earlier), grad.as_ref().map(earlier), terminal)
-            }
-            _ => (output, grad, None),
-        };
-        Ok(Backward { factors, initial, prefixes, upstream, terminal, factors_grad, initial_grad })
+        let serves = !self.reduces() && gradients.factors.is_some() && self.dtype.working() == self.dtype;
+        let (mut job, rank) = (self.job(), self.operation.ranks()[1]);
+        job[Role::Grad] = Some(self.operand(grad, rank));
+        job[Role::Output] = output.filter(|_| serves).map(|output| self.operand(output, rank));
+        self.enter(&mut job, [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad], gradients);
+        job.merge_batch_axes();
+        Ok(job)
     }
 
-    /// Whether the output has the scan axis.
-    fn scans(&self) -> bool {
-        self.operation != Operation::ChainMatmul
+    /// Whether the output lacks the steps.
+    fn reduces(&self) -> bool {
+        self.operation == Operation::ChainMatmul
+    }
+
+    fn job(&self) -> Job<'a> {
+        let mut job = Job::new(self.reduces(), self.options.exclusive && !self.reduces());
+        self.enter(&mut job, [Role::Factors, Role::Addends, Role::Initial], &self.inputs);
+        job
+    }
+
+    /// Broadcasts the inputs, or their gradients, into `job`.
+    fn enter(&self, job: &mut Job<'a>, [factors, addends, initial]: [Role; 3], arrays: &Inputs<Array<'a>>) {
+        let [factor_rank, state_rank] = self.operation.ranks();
+        let spread = |array: &Array<'a>, shape: Shape, rank| {
+            self.operand(&array.broadcast(&shape).expect("the shapes were checked"), rank)
+        };
+        job[factors] = arrays.factors.as_ref().map(|array| {
+            let Operation::MatrixPowers(_) = self.operation else {
+                return spread(array, self.shapes.factors(), factor_rank);
+            };
+            let mut repeated = array.clone();
+            repeated.axes.insert(self.shapes.axis, Axis::UNIT);
+            spread(&repeated, self.shapes.factors(), factor_rank)
+        });
+        job[addends] = arrays.addends.as_ref().map(|array| spread(array, self.shapes.states(), state_rank));
+        job[initial] = arrays.initial.as_ref().map(|array| spread(array, self.shapes.ends(), state_rank));
     }
 
     /// Reverse is a negative stride. The left side is the right side on transposes.
-    fn operand(&self, array: &Array<'a>) -> Operand<'a> {
-        let (batch, rows, cols) = match (self.operation, &array.axes[..]) {
-            (Operation::Cumprod, batch) => (batch, Axis::UNIT, Axis::UNIT),
-            (_, [batch @ .., rows, cols]) if self.options.side == Side::Right => (batch, *rows, *cols),
-            (_, [batch @ .., rows, cols]) => (batch, *cols, *rows),
-            _ => unreachable!("the shape was checked"),
+    fn operand(&self, array: &Array<'a>, rank: usize) -> Operand<'a> {
+        let (outer, own) = array.axes.split_at(array.axes.len() - rank);
+        let left = self.options.side == Side::Left || self.inputs.addends.is_some();
+        let (rows, cols) = match *own {
+            [rows, cols] if left => (cols, rows),
+            [rows, cols] => (rows, cols),
+            [vector] => (Axis::UNIT, vector),
+            _ => (Axis::UNIT, Axis::UNIT),
         };
-        let time = (array.axes.len() == self.input.axes.len()).then_some(self.axis);
-        let mut axes: SmallVec<_> = smallvec![time.map_or(Axis::UNIT, |axis| batch[axis])];
-        axes.extend((0..batch.len()).filter(|&axis| Some(axis) != time).map(|axis| batch[axis]));
+        let time = (outer.len() == self.shapes.outer_rank()).then_some(self.shapes.axis);
+        let mut axes: SmallVec<_> = smallvec![time.map_or(Axis::UNIT, |axis| outer[axis])];
+        axes.extend((0..outer.len()).filter(|&axis| Some(axis) != time).map(|axis| outer[axis]));
         let operand = Operand { data: array.data, dtype: array.dtype, axes, rows, cols, borrow: PhantomData };
         if self.options.reverse { operand.reversed() } else { operand }
     }
@@ -164,7 +140,7 @@ impl<'a> Checked<'a> {
         if !array.axes.iter().map(|axis| &axis.len).eq(shape) {
             return Err(Error::Shape { argument, shape: array.shape().to_vec(), expected: shape.to_vec() });
         }
-        expect_dtype(argument, array, self.input.dtype)
+        expect_dtype(argument, array, self.dtype)
     }
 
     fn expect_writable(&self, argument: &'static str, array: &Array, shape: &[usize]) -> Result<()> {
@@ -176,37 +152,10 @@ impl<'a> Checked<'a> {
     }
 }
 
-fn merge<'a>(factors: &mut Operand<'a>, others: &mut [Option<Operand<'a>>]) {
-    let mut all: SmallVec<[_; 6]> = std::iter::once(factors).chain(others.iter_mut().flatten()).collect();
-    Operand::merge_batch_axes(&mut all);
-}
-
 fn expect_dtype(argument: &'static str, array: &Array, expected: DType) -> Result<()> {
     if array.dtype == expected {
         Ok(())
     } else {
         Err(Error::DType { argument, dtype: array.dtype, expected })
     }
-}
-
-fn scan_axis(operation: Operation, axis: Option<isize>, shape: &[usize]) -> Result<usize> {
-    let ndim = shape.len() as isize;
-    let (argument, axis, choices) = match (operation, shape) {
-        (Operation::Cumprod, _) if axis.is_none() && ndim > 1 => {
-            return Err(Error::MissingAxis { ndim: shape.len() });
-        }
-        (Operation::Cumprod, _) => ("x", axis.unwrap_or(0), ndim),
-        (_, [_, .., rows, cols]) if rows == cols => ("A", axis.unwrap_or(-3), ndim - 2),
-        _ => return Err(Error::NotSquare { shape: shape.to_vec() }),
-    };
-    let index = if axis < 0 { axis + ndim } else { axis };
-    if (0..choices).contains(&index) {
-        return Ok(index as usize);
-    }
-    let valid = match choices {
-        0 => "an axis, and it has none".to_owned(),
-        1 => format!("axis 0 or {}", -ndim),
-        _ => format!("axes 0 to {} or {} to {}", choices - 1, -ndim, choices - 1 - ndim),
-    };
-    Err(Error::Axis { axis, argument, shape: shape.to_vec(), valid })
 }

@@ -3,7 +3,7 @@
 //! | view | axes | made by |
 //! |---|---|---|
 //! | [`Array`] | as the caller has them | the caller |
-//! | [`Operand`] | time, batch…, and a matrix | [`Checked`], which spends the options on it |
+//! | [`Operand`] | time, batch…, and a matrix | [`Checked`], which spends the options, and gathers a call's in a [`Job`] |
 //! | [`Block`] | groups, steps, a matrix, lanes | a schedule, which picks a [`Region`] |
 //!
 //! All three are raw strided views, since an output may be its own input and threads write
@@ -14,12 +14,19 @@ mod array;
 mod block;
 mod buffer;
 mod check;
+mod job;
 mod operand;
+mod options;
+mod sequences;
+mod shapes;
 mod sweep;
 
 pub use array::{Array, Axis, Shape};
 pub use block::Block;
 pub use buffer::{Buffer, LINE, Scratch};
-pub use check::{Checked, Operation, Options, Side};
+pub use check::Checked;
+pub use job::{Job, Role};
 pub use operand::{Operand, Region, TIME, Walk};
-pub use sweep::{Backward, Forward, Leg, Sweep};
+pub use options::{Inputs, Operation, Options, Route, Schedule, Side, State};
+pub use sequences::Sequences;
+pub use sweep::{Backward, Course, Forward, Leg, Sweep};

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Axis, Block};
+use super::{Array, Axis, Block};
 use crate::algebra::DType;
 
 /// The position of time in [`Operand::axes`]. Batch axes follow it.
@@ -27,6 +27,16 @@ pub struct Operand<'a> {
 
 // SAFETY: the elements are plain numbers, and schedules give their threads disjoint regions.
 unsafe impl Sync for Operand<'_> {}
+
+/// Two operands are equal if they have the same element at every index.
+impl PartialEq for Operand<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let same = |(a, b): (Axis, Axis)| a.len == b.len && (a.len == 1 || a.stride == b.stride);
+        self.data == other.data
+            && self.axes.len() == other.axes.len()
+            && self.all_axes().zip(other.all_axes()).all(same)
+    }
+}
 
 /// `len` positions along one of an operand's axes, from `first` and `by` apart.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +87,19 @@ impl Region {
 }
 
 impl<'a> Operand<'a> {
+    /// Every element of `array`, as lanes of one step.
+    pub fn of_numbers(array: &Array<'a>) -> Self {
+        let axes = std::iter::once(Axis::UNIT).chain(array.axes.iter().copied()).collect();
+        Self {
+            data: array.data,
+            dtype: array.dtype,
+            axes,
+            rows: Axis::UNIT,
+            cols: Axis::UNIT,
+            borrow: PhantomData,
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -104,6 +127,40 @@ impl<'a> Operand<'a> {
         self.rows.len * self.cols.len * self.dtype.parts()
     }
 
+    /// The first of `operands` that is not broadcast, or else the first.
+    pub fn lead<'b>(operands: impl IntoIterator<Item = &'b Self>) -> &'b Self {
+        let mut first = None;
+        let whole = operands.into_iter().find(|operand| {
+            first = first.or(Some(*operand));
+            !operand.axes.iter().any(|axis| axis.repeats())
+        });
+        whole.or(first).expect("there is an operand")
+    }
+
+    /// Time, the batch axes, rows and columns.
+    pub fn all_axes(&self) -> impl Iterator<Item = Axis> {
+        self.axes.iter().copied().chain([self.rows, self.cols])
+    }
+
+    pub(super) fn axis_mut(&mut self, axis: usize) -> &mut Axis {
+        match axis.checked_sub(self.axes.len()) {
+            None => &mut self.axes[axis],
+            Some(0) => &mut self.rows,
+            Some(_) => &mut self.cols,
+        }
+    }
+
+    /// Whether it is broadcast along any axis.
+    pub fn repeats(&self) -> bool {
+        self.all_axes().any(Axis::repeats)
+    }
+
+    /// An operand of the same shape and type, only to be read, that is zero everywhere.
+    pub fn zeros(mut self) -> Self {
+        (0..self.axes.len() + 2).for_each(|axis| self.axis_mut(axis).stride = 0);
+        Self { data: super::block::zero(), ..self }
+    }
+
     /// The last batch axis, if it lies inside time in memory.
     pub fn inner_axis(&self) -> Option<usize> {
         let last = self.axes.len() - 1;
@@ -126,10 +183,17 @@ impl<'a> Operand<'a> {
         self.data == other.data
     }
 
-    /// Only `range` of one of [`Self::axes`].
+    /// Only `range` of one of [`Self::all_axes`].
     pub fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
         let mut view = self.clone();
-        view.data = view.data.wrapping_offset(view.axes[axis].narrow(range));
+        view.data = view.data.wrapping_offset(view.axis_mut(axis).narrow(range));
+        view
+    }
+
+    /// Only the first position of a batch axis, which it then lacks.
+    pub fn without(&self, axis: usize) -> Self {
+        let mut view = self.clone();
+        assert!(axis != TIME && view.axes.remove(axis).len > 0);
         view
     }
 
@@ -176,9 +240,20 @@ impl<'a> Operand<'a> {
         unsafe { Block::from_raw(data, real, [groups, steps, self.rows, self.cols, parts, lanes]) }
     }
 
-    /// Leaves all `operands` with the same, fewest batch axes, in the first one's memory order.
-    pub(super) fn merge_batch_axes(operands: &mut [&mut Self]) {
-        let first = &operands[0].axes;
+    /// Blocks that together hold every step of every lane.
+    pub fn blocks(&self) -> impl Iterator<Item = Block<'a>> {
+        let walk = |inward: usize| match self.axes.len().saturating_sub(inward) {
+            TIME => Walk::STAY,
+            axis => Walk::along(axis, self.axes[axis].len),
+        };
+        let (groups, lanes) = (walk(2), walk(1));
+        let slabs = self.lanes().checked_div(groups.len * lanes.len).unwrap_or(0);
+        (0..slabs).map(move |slab| self.lane(&Region { slab, groups, lanes, ..Region::FIRST }))
+    }
+
+    /// Leaves all `operands` with the same, fewest batch axes, in the memory order of `lead`.
+    pub(super) fn merge_batch_axes(lead: &Self, operands: &mut [&mut Self]) {
+        let first = &lead.axes;
         let mut order: SmallVec<[usize; 4]> =
             (TIME + 1..first.len()).filter(|&axis| first[axis].len != 1).collect();
         order.sort_by_key(|&axis| Reverse(first[axis].stride.unsigned_abs()));

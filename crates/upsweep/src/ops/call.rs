@@ -1,34 +1,34 @@
-//! A checked call, for any element type, and its way to the operation that serves it.
+//! A checked call, for any element type. Its overlaps are resolved here, and its sums begun and ended.
 
-use super::{cumprod, integer, matmul};
+use super::method::Method;
+use super::ragged;
 use crate::algebra::DType;
 use crate::error::Result;
-use crate::kernel::{DefaultFloatMode, copy_operand};
-use crate::layout::{Array, Checked, Forward, Operation, Options, Scratch, Shape};
+use crate::kernel::{DefaultFloatMode, clear, copy_operand, sum_into};
+use crate::layout::{Array, Checked, Inputs, Job, Operand, Operation, Options, Role, Scratch, Shape};
+
+/// From this size on, so many lanes that share their factors are faster as the rows of one product.
+const SMALLEST_SHARED_FACTOR: usize = 8;
+const FEWEST_SHARING_LANES: usize = 4;
 
 /// An operation with its inputs and options, checked and ready to run in either direction.
 #[derive(Debug)]
 pub struct Call<'a>(Checked<'a>);
 
 impl<'a> Call<'a> {
-    /// Checks the inputs against each other. `initial` must have the input's type.
-    pub fn new(
-        operation: Operation,
-        options: Options,
-        input: Array<'a>,
-        initial: Option<Array<'a>>,
-    ) -> Result<Self> {
-        Checked::new(operation, options, input, initial).map(Self)
+    /// Checks the inputs against each other. They must have one type.
+    pub fn new(operation: Operation, options: Options<'a>, inputs: Inputs<Array<'a>>) -> Result<Self> {
+        Checked::new(operation, options, inputs).map(Self)
     }
 
     /// The type of the inputs, the result and the gradients.
     pub fn dtype(&self) -> DType {
-        self.0.input.dtype()
+        self.0.dtype
     }
 
-    /// The shape of the input, and of its gradient.
-    pub fn input_shape(&self) -> Shape {
-        self.0.input.shape()
+    /// The inputs, whose shapes are those of their gradients.
+    pub fn inputs(&self) -> &Inputs<Array<'a>> {
+        &self.0.inputs
     }
 
     /// The shape of the result, and of its upstream gradient.
@@ -36,45 +36,40 @@ impl<'a> Call<'a> {
         self.0.output_shape()
     }
 
-    /// The shape that `initial` is broadcast to, in which its gradient is given.
-    pub fn state_shape(&self) -> &[usize] {
-        &self.0.state_shape
-    }
-
     /// Writes the result into `out`, which may overlap the inputs in any way.
-    /// If it is the very same view as the input, the scan runs in place.
+    /// If it is the very same view as one of them, the scan runs in place.
     pub fn forward(&self, out: &Array<'a>) -> Result<()> {
         let (mut saved, mut separate) = (Scratch::default(), Scratch::default());
-        let mut forward: Forward = self.0.forward(out)?;
+        let mut job: Job = self.0.forward(out)?;
         if out.is_empty() {
             return Ok(());
         }
         let _mode = DefaultFloatMode::enter();
-        if let (Some(array), Some(initial)) = (&self.0.initial, &mut forward.initial)
-            && array.may_overlap(out)
-        {
-            let twin = saved.twin(initial)?;
-            let original = std::mem::replace(initial, twin);
-            copy_operand(initial, Some(&original));
+        let [factors, addends, initial] =
+            self.0.inputs.each().map(|input| input.filter(|a| a.may_overlap(out)));
+        if let (Some(_), Some(original)) = (initial, job[Role::Initial].clone()) {
+            copy_operand(job[Role::Initial].insert(saved.twin(&original, self.dtype())?), &original);
         }
-        let detour = out.may_overlap(&self.0.input) && !out.is_same_view(&self.0.input);
-        let twin = detour.then(|| separate.twin(forward.out())).transpose()?;
-        let destination = twin.map(|twin| std::mem::replace(forward.out(), twin));
-
-        match out.dtype() {
-            DType::Int64 => integer::forward(&forward, self.overwrites_an_input(out)),
-            DType::Float64 if self.has_real_numbers() => cumprod::forward::<f64>(&forward),
-            _ if self.has_real_numbers() => cumprod::forward::<f32>(&forward),
-            DType::Float64 | DType::Complex128 => matmul::forward::<f64>(&forward),
-            _ => matmul::forward::<f32>(&forward),
-        }?;
-        if let Some(destination) = destination {
-            copy_operand(&destination, Some(forward.out()));
+        let in_place = |role| !job.reduces && job[role] == job[Role::Output];
+        let detour = (factors.is_some() && !in_place(Role::Factors))
+            || (addends.is_some() && !in_place(Role::Addends));
+        let destination = job[Role::Output].take_if(|_| detour);
+        if let Some(destination) = &destination {
+            job[Role::Output] = Some(separate.twin(destination, self.dtype())?);
+        } else if self.dtype() == DType::Int64 && factors.or(addends).or(initial).is_some() {
+            // A rehearsal finds any overflow before an input is lost.
+            let mut rehearsal = job.clone();
+            rehearsal[Role::Output] = None;
+            self.run(rehearsal)?;
         }
+        let result = destination.as_ref().and_then(|_| job[Role::Output].clone());
+        self.run(job)?;
+        destination.zip(result).inspect(|(destination, result)| copy_operand(destination, result));
         Ok(())
     }
 
-    /// Writes the gradients for the upstream gradient `grad`. Complex gradients follow PyTorch's
+    /// Writes `gradients` for the upstream gradient `grad`, each in its input's shape. Any that is not
+    /// wanted may be left out, but for that of a product's factors. Complex gradients follow PyTorch's
     /// convention. `output`, the result of [`Self::forward`], saves computing that again.
     ///
     /// The values written are unspecified if the gradients overlap any other array of the call.
@@ -82,32 +77,57 @@ impl<'a> Call<'a> {
         &self,
         grad: &Array<'a>,
         output: Option<&Array<'a>>,
-        input_grad: &Array<'a>,
-        initial_grad: Option<&Array<'a>>,
+        gradients: &Inputs<Array<'a>>,
     ) -> Result<()> {
-        let backward = self.0.backward(grad, output, input_grad, initial_grad)?;
+        let [mut a, mut b, mut c, mut d]: [Scratch; 4] = Default::default();
+        let mut job: Job = self.0.backward(grad, output, gradients)?;
         let _mode = DefaultFloatMode::enter();
         if grad.is_empty() {
-            let gradients = backward.initial_grad.iter().chain([&backward.factors_grad]);
-            gradients
-                .filter(|g| g.steps() * g.entries() > 0)
-                .for_each(|gradient| copy_operand(gradient, None));
+            gradients.each().into_iter().flatten().for_each(|gradient| clear(&Operand::of_numbers(gradient)));
             return Ok(());
         }
-        match grad.dtype() {
-            DType::Float64 if self.has_real_numbers() => cumprod::backward::<f64>(&backward),
-            _ if self.has_real_numbers() => cumprod::backward::<f32>(&backward),
-            DType::Float64 | DType::Complex128 => matmul::backward::<f64>(&backward),
-            _ => matmul::backward::<f32>(&backward),
+
+        // A gradient that repeats is a sum. It starts from zero, and is rounded to half precision last.
+        let (dtype, mut rounded) = (self.dtype().working(), Vec::new());
+        for (role, scratch) in
+            [(Role::FactorsGrad, &mut a), (Role::AddendsGrad, &mut b), (Role::InitialGrad, &mut c)]
+        {
+            let Some(total) = job[role].as_mut().filter(|gradient| gradient.repeats()) else { continue };
+            if dtype != self.dtype() {
+                let wide = scratch.twin(total, dtype)?;
+                rounded.push((std::mem::replace(total, wide.clone()), wide));
+            }
+            clear(total);
         }
+        let initial_total = job[Role::InitialGrad].take_if(|gradient| gradient.repeats());
+        let terms =
+            initial_total.as_ref().map(|total| d.spread(job.lead(), total.steps(), total)).transpose()?;
+        job[Role::InitialGrad] = terms.clone().or(job[Role::InitialGrad].take());
+
+        self.run(job)?;
+        initial_total.zip(terms).inspect(|(total, terms)| sum_into(total, terms));
+        rounded.iter().for_each(|(gradient, wide)| copy_operand(gradient, wide));
+        Ok(())
     }
 
-    fn overwrites_an_input(&self, out: &Array) -> bool {
-        self.0.initial.iter().chain([&self.0.input]).any(|input| input.may_overlap(out))
-    }
-
-    /// Complex numbers are multiplied as 1×1 matrices.
-    fn has_real_numbers(&self) -> bool {
-        self.0.operation == Operation::Cumprod && self.0.input.dtype().parts() == 1
+    fn run(&self, mut job: Job) -> Result<()> {
+        let mut sequences = self.0.sequences();
+        if let Some((count, len)) = sequences.and_then(|all| Some((all.count(), all.common_len()?))) {
+            job.unpack(count, len);
+            sequences = None;
+        }
+        if job.state().1 >= SMALLEST_SHARED_FACTOR {
+            job.fold_lanes_into_rows(FEWEST_SHARING_LANES);
+        }
+        let method = Method::new(&job, self.0.options.schedule, self.0.options.route);
+        if let Some(sequences) = sequences {
+            return ragged::run(&method, &job, sequences);
+        }
+        if method.has_short_lanes(&job)
+            && let Some((joined, sequences)) = job.end_to_end().filter(|(joined, _)| method.restarts(joined))
+        {
+            return ragged::run(&method, &joined, sequences);
+        }
+        method.run(&job)
     }
 }

@@ -5,51 +5,36 @@
 
 use std::marker::PhantomData;
 
-use super::SCRATCH_BUDGET;
+use super::{SCRATCH_BUDGET, in_best_layout};
 use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
-use crate::kernel::{Across, Along, Lookahead, Real, Tile, Tiles};
-use crate::layout::{Backward, Block, Forward, Operand, Region, Scratch, Sweep, TIME};
-use crate::schedule::{self, Algebra, Summarize};
-
-/// Shorter lanes are faster side by side, even at the cost of a transposition.
-const SHORTEST_RUN: usize = 48;
-
-/// Runs `$algebra`, an expression, in the layout that suits `$sweep`.
-macro_rules! in_best_layout {
-    ($sweep:expr, $algebra:ident { $field:ident }) => {{
-        let sweep: Sweep = $sweep;
-        let along = sweep.steps() >= SHORTEST_RUN && sweep.factors().inner_axis().is_none();
-        match sweep.factors().axes()[TIME].stride < 0 {
-            _ if !along => schedule::chunked(&$algebra::<Across<T>> { $field, layout: PhantomData }, &sweep),
-            false => schedule::chunked(&$algebra::<Along<T, false>> { $field, layout: PhantomData }, &sweep),
-            true => schedule::chunked(&$algebra::<Along<T, true>> { $field, layout: PhantomData }, &sweep),
-        }
-    }};
-}
+use crate::kernel::{Lookahead, Real, Tile, Tiles};
+use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, TIME};
+use crate::schedule::{Algebra, Summarize};
 
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
     let exclusive = pass.exclusive;
-    in_best_layout!(pass.sweep(), Product { exclusive })
+    in_best_layout!(&pass.sweep(), Schedule::Auto, Product { exclusive })
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
-    let (factors, mut scratch) = (&pass.factors, Scratch::default());
+    let (gradient, mut scratch) =
+        (pass.factors_grad.as_ref().expect("a product has a gradient"), Scratch::default());
     let prefixes = match &pass.prefixes {
-        Some(_) => return in_best_layout!(pass.sweep(), Adjoint { pass }),
+        Some(_) => return in_best_layout!(&pass.sweep(), Schedule::Auto, Adjoint { pass }),
         // Each prefix waits where its gradient will go, unless that would round it.
-        None if factors.dtype() == T::DTYPE => pass.factors_grad.clone(),
-        None if factors.lanes() * factors.steps() <= SCRATCH_BUDGET => {
-            scratch.like(factors, factors.steps(), 1, T::DTYPE)?
+        None if gradient.dtype() == T::DTYPE => gradient.clone(),
+        None if gradient.lanes() * gradient.steps() <= SCRATCH_BUDGET => {
+            scratch.like(pass.lead(), gradient.steps(), 1, T::DTYPE)?
         }
         None => {
-            let Some(axis) = (TIME + 1..factors.axes().len()).find(|&axis| factors.axes()[axis].len > 1)
+            let Some(axis) = (TIME + 1..gradient.axes().len()).find(|&axis| gradient.axes()[axis].len > 1)
             else {
                 backward_scaled(pass, &Region::FIRST);
                 return Ok(());
             };
-            let len = factors.axes()[axis].len;
+            let len = gradient.axes()[axis].len;
             backward::<T>(&pass.narrow(axis, 0..len / 2))?;
             return backward::<T>(&pass.narrow(axis, len / 2..len));
         }
@@ -69,9 +54,9 @@ fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
 }
 
 /// Sets `products` to the product of each lane of `factors`.
-fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: &Tile<L>, ahead: &mut Lookahead) {
+fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: Tile<L>, ahead: &mut Lookahead) {
     reset(products, factors.len(Block::GROUP), Products::ONE);
-    L::forward(products, factors, None, false, ahead);
+    L::forward(products, &Tiles::of_factors(factors), false, ahead);
 }
 
 struct Product<L> {
@@ -85,13 +70,13 @@ impl<L: Kernels> Algebra for Product<L> {
 
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         match first {
-            Some(first) => multiply_out(carry, &first, &mut Lookahead::default()),
+            Some(first) => multiply_out(carry, first, &mut Lookahead::default()),
             None => reset(carry, groups, Products::ONE),
         }
     }
 
     fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        L::forward(carry, &tiles.factors, tiles.out.as_ref(), self.exclusive, ahead);
+        L::forward(carry, tiles, self.exclusive, ahead);
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
@@ -105,7 +90,7 @@ impl<L: Kernels> Summarize for Product<L> {
     type Summary = Vec<Products>;
 
     fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        multiply_out(summary, &tiles.factors, ahead);
+        multiply_out(summary, tiles.factors(), ahead);
     }
 
     fn apply(&self, summary: &mut Self::Summary, carry: &mut Self::Carry, starts: &mut Self::Carry) -> bool {
@@ -139,7 +124,7 @@ impl<L: Kernels> Algebra for Adjoint<'_, L> {
     }
 
     fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        L::backward(carry, tiles, ahead);
+        L::backward(carry, tiles, self.pass.forward.exclusive, ahead);
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
@@ -162,9 +147,9 @@ impl<L: Kernels> Summarize for Adjoint<'_, L> {
     type Summary = (Vec<Products>, Vec<Adjoints>);
 
     fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        reset(addends, tiles.factors.len(Block::GROUP), Adjoints::default());
-        L::backward(addends, &Tiles { out: None, ..*tiles }, ahead);
-        multiply_out(scales, &tiles.factors, ahead);
+        reset(addends, tiles.groups, Adjoints::default());
+        L::backward(addends, &tiles.inputs(), false, ahead);
+        multiply_out(scales, tiles.factors(), ahead);
     }
 
     fn apply(
@@ -201,15 +186,29 @@ impl<L: Kernels> Summarize for Adjoint<'_, L> {
 #[cold]
 fn backward_scaled(pass: &Backward, lane: &Region) {
     const STRETCH: usize = 4096;
-    let (x, gradient, steps) = (pass.factors.lane(lane), pass.factors_grad.lane(lane), pass.factors.steps());
+    let Forward { factors, initial, keep, exclusive, .. } = &pass.forward;
+    let [Some(x), Some(gradient), keep] =
+        [factors, &pass.factors_grad, keep].map(|o| o.as_ref().map(|o| o.lane(lane)))
+    else {
+        unreachable!("a product has factors and their gradient")
+    };
+    let steps = pass.forward.steps();
     let get = |block: &Block, step: usize| Scaled::from(block.get(at(0, step, 0)));
     let state = |operand: &Option<Operand>| operand.as_ref().map(|operand| get(&operand.lane(lane), 0));
     let upstream = pass.upstream.as_ref().map(|upstream| (upstream.lane(lane), steps - upstream.steps()));
+    let starts = |step: usize| keep.is_some_and(|keep| keep.get(at(0, step, 0)) == 0.0);
+    // Takes `y` across a step, and returns the prefix of that step.
+    let cross = |y: &mut Scaled, step: usize| {
+        let prefix = if starts(step) { Scaled::ONE } else { *y };
+        *y = prefix * get(&x, step);
+        prefix
+    };
 
-    let mut checkpoints = vec![state(&pass.initial).unwrap_or(Scaled::ONE)];
+    let mut y = state(initial).unwrap_or(Scaled::ONE);
+    let mut checkpoints = vec![y];
     for end in (STRETCH..steps).step_by(STRETCH) {
-        checkpoints
-            .push((end - STRETCH..end).fold(checkpoints[end / STRETCH - 1], |y, step| y * get(&x, step)));
+        (end - STRETCH..end).for_each(|step| _ = cross(&mut y, step));
+        checkpoints.push(y);
     }
 
     let mut s = state(&pass.terminal).unwrap_or(Scaled::ZERO);
@@ -219,14 +218,13 @@ fn backward_scaled(pass: &Backward, lane: &Region) {
     for (stretch, &checkpoint) in checkpoints.iter().enumerate().rev() {
         let range = stretch * STRETCH..steps.min((stretch + 1) * STRETCH);
         prefixes.clear();
-        prefixes
-            .extend(range.clone().scan(checkpoint, |y, step| Some(std::mem::replace(y, *y * get(&x, step)))));
+        prefixes.extend(range.clone().scan(checkpoint, |y, step| Some(cross(y, step))));
         for (step, &prefix) in range.zip(&prefixes).rev() {
             gradient.set(at(0, step, 0), if used { (prefix * s).to_f64() } else { 0.0 });
-            if used {
-                s = s * get(&x, step);
-            }
-            if let Some((upstream, lacking)) = upstream.as_ref().filter(|(_, lacking)| step >= *lacking) {
+            used &= !starts(step);
+            s = if used { s * get(&x, step) } else { Scaled::ZERO };
+            let counts = |(_, lacking): &&(_, usize)| step >= *lacking && !(*exclusive && starts(step));
+            if let Some((upstream, lacking)) = upstream.as_ref().filter(counts) {
                 s = s + get(upstream, step - lacking);
                 used |= s.mantissa != 0.0;
             }

@@ -1,4 +1,4 @@
-//! Exact products of `i64` numbers and matrices.
+//! Exact scans of `i64` numbers and matrices.
 
 use crate::error::{Error, Result};
 use crate::layout::{Block, Forward, Region};
@@ -7,93 +7,115 @@ use crate::schedule::{Plan, pool};
 /// Lanes that advance together if they are neighbours in memory.
 const NEIGHBOURS: usize = 256;
 
-/// The same for other lanes, to hide the multiplier's latency.
-const STRANGERS: usize = 4;
-
-/// If the result `overwrites` an input, a rehearsal finds any overflow before it is lost.
-pub fn forward(pass: &Forward, overwrites: bool) -> Result<()> {
-    let (factors, rows) = (&pass.factors, pass.rows());
-    let work =
-        [factors.steps(), factors.entries(), rows].into_iter().fold(factors.lanes(), usize::saturating_mul);
-    let together =
-        if factors.inner_axis().is_some() || factors.steps() < 16 { NEIGHBOURS } else { STRANGERS };
-    let plan = Plan::of_lanes(factors, together.div_ceil(factors.entries()), pool::threads_for(work));
-    let run = |writes: bool| {
-        plan.share(plan.threads, |tasks| {
-            let mut states = Vec::new();
-            for at in tasks.map(|task| plan.region(factors, task)) {
-                // Numbers get a copy of the loop that knows their shape.
-                match (rows, factors.matrix().0) {
-                    (1, 1) => multiply::<true>(pass, &at, &mut states, writes),
-                    _ => multiply::<false>(pass, &at, &mut states, writes),
-                }?;
+pub fn forward(pass: &Forward) -> Result<()> {
+    let (lead, rows, size) = (pass.lead(), pass.rows(), pass.lead().matrix().1);
+    let work = [pass.steps(), rows, size, size].into_iter().fold(lead.lanes(), usize::saturating_mul);
+    let together = if lead.inner_axis().is_some() || pass.steps() < 64 { NEIGHBOURS } else { 1 };
+    let plan = Plan::of_lanes(lead, together.div_ceil(size * size), pool::threads_for(work));
+    plan.share(plan.threads, |tasks| {
+        let mut room = Vec::new();
+        tasks.map(|task| plan.region(lead, task)).try_for_each(|at| {
+            let [factors, addends, initial, states, last] =
+                [&pass.factors, &pass.addends, &pass.initial, &pass.states, &pass.last]
+                    .map(|o| o.as_ref().map(|o| o.lane(&at)));
+            let lanes = Lanes { factors, addends, initial, states, last, exclusive: pass.exclusive };
+            if (rows, size) == (1, 1) {
+                lanes.numbers(pass, &at)
+            } else {
+                lanes.matrices(pass, &at, &mut room)
             }
-            Ok(())
         })
-    };
-    if overwrites {
-        run(false)?;
-    }
-    run(true)
+    })
 }
 
-/// The plain loop. `room` takes each lane's state, and the next one.
-fn multiply<const NUMBERS: bool>(
-    pass: &Forward,
-    at: &Region,
-    room: &mut Vec<i64>,
-    writes: bool,
-) -> Result<()> {
-    let (rows, size) = if NUMBERS { (1, 1) } else { (pass.rows(), pass.factors.matrix().0) };
-    let (factors, lanes) = (pass.factors.lane(at), at.groups.len);
-    let [initial, out, last] =
-        [&pass.initial, &pass.states, &pass.last].map(|o| o.as_ref().map(|o| o.lane(at)));
-    let [out, last] = [out, last].map(|block| block.filter(|_| writes));
-    let len = (lanes + 1).saturating_mul(rows * size);
-    room.clear();
-    room.try_reserve(len).map_err(|_| Error::OutOfMemory { shape: vec![lanes + 1, rows, size] })?;
-    room.resize(len, 0);
-    let (next, states) = room.split_at_mut(rows * size);
-
-    for (lane, state) in states.chunks_exact_mut(rows * size).enumerate() {
-        for (index, entry) in state.iter_mut().enumerate() {
-            let (row, col) = (index / size, index % size);
-            *entry =
-                initial.map_or((row == col).into(), |block| block.get_integer([lane, 0, row, col, 0, 0]));
-        }
-    }
-    for step in 0..pass.factors.steps() {
-        // An exclusive scan never shows its last product, which may therefore overflow.
-        let shown = !pass.exclusive || pass.states.is_none() || step + 1 < pass.factors.steps();
-        for (lane, state) in states.chunks_exact_mut(rows * size).enumerate() {
-            for row in 0..if shown { rows } else { 0 } {
-                for col in 0..size {
-                    let factor = |j| i128::from(factors.get_integer([lane, step, j, col, 0, 0]));
-                    let add = |sum: i128, j| sum.checked_add(i128::from(state[row * size + j]) * factor(j));
-                    let Some(Ok(sum)) = (0..size).try_fold(0, add).map(i64::try_from) else {
-                        return Err(Error::Overflow);
-                    };
-                    next[row * size + col] = sum;
-                }
-            }
-            write(&out, [lane, step], if pass.exclusive { state } else { next }, size);
-            state.copy_from_slice(next);
-        }
-    }
-    states
-        .chunks_exact(rows * size)
-        .enumerate()
-        .for_each(|(lane, state)| write(&last, [lane, 0], state, size));
-    Ok(())
+/// The operands of some lanes.
+#[derive(Clone, Copy)]
+struct Lanes<'a> {
+    factors: Option<Block<'a>>,
+    addends: Option<Block<'a>>,
+    initial: Option<Block<'a>>,
+    states: Option<Block<'a>>,
+    last: Option<Block<'a>>,
+    /// An exclusive scan never shows its last state, which may therefore overflow.
+    exclusive: bool,
 }
 
 #[inline(always)]
-fn write(to: &Option<Block>, [lane, step]: [usize; 2], state: &[i64], size: usize) {
-    let Some(to) = to else { return };
-    for (row, values) in state.chunks_exact(size).enumerate() {
-        values
-            .iter()
-            .enumerate()
-            .for_each(|(col, &value)| to.set_integer([lane, step, row, col, 0, 0], value));
+fn get(block: &Option<Block>, [lane, step, row, col]: [usize; 4], default: i64) -> i64 {
+    block.as_ref().map_or(default, |block| block.get_integer([lane, step, row, col, 0, 0]))
+}
+
+#[inline(always)]
+fn set(block: &Option<Block>, [lane, step, row, col]: [usize; 4], value: i64) {
+    if let Some(block) = block {
+        block.set_integer([lane, step, row, col, 0, 0], value);
+    }
+}
+
+impl Lanes<'_> {
+    #[inline(always)]
+    fn start(&self, [lane, row, col]: [usize; 3]) -> i64 {
+        get(&self.initial, [lane, 0, row, col], (row == col && self.addends.is_none()).into())
+    }
+
+    fn numbers(self, pass: &Forward, at: &Region) -> Result<()> {
+        // Lanes that are neighbours take turns after a few steps, while their lines are in cache.
+        let (steps, mut states) = (pass.steps(), [0; NEIGHBOURS]);
+        let (states, turn) =
+            (&mut states[..at.groups.len], if pass.lead().inner_axis().is_some() { 8 } else { steps });
+        states.iter_mut().enumerate().for_each(|(lane, state)| *state = self.start([lane, 0, 0]));
+        for start in (0..steps).step_by(turn.max(1)) {
+            for (lane, state) in states.iter_mut().enumerate() {
+                let mut h = *state;
+                for step in start..steps.min(start + turn) {
+                    let (before, index) = (h, [lane, step, 0, 0]);
+                    let (a, b) = (get(&self.factors, index, 1), get(&self.addends, index, 0));
+                    let product = if self.factors.is_some() { h.checked_mul(a) } else { Some(h) };
+                    let exact = || i64::try_from(i128::from(a) * i128::from(h) + i128::from(b)).ok();
+                    h = match product.and_then(|product| product.checked_add(b)).or_else(exact) {
+                        Some(after) => after,
+                        None if self.exclusive && step + 1 == steps => 0,
+                        None => return Err(Error::Overflow),
+                    };
+                    set(&self.states, index, if self.exclusive { before } else { h });
+                }
+                *state = h;
+            }
+        }
+        states.iter().enumerate().for_each(|(lane, &state)| set(&self.last, [lane, 0, 0, 0], state));
+        Ok(())
+    }
+
+    /// `room` takes a state, and the next one.
+    fn matrices(self, pass: &Forward, at: &Region, room: &mut Vec<i64>) -> Result<()> {
+        let (steps, rows, size) = (pass.steps(), pass.rows(), pass.lead().matrix().1);
+        room.clear();
+        room.try_reserve((rows * size).saturating_mul(2))
+            .map_err(|_| Error::OutOfMemory { shape: vec![2, rows, size] })?;
+        room.resize(2 * rows * size, 0);
+        let (mut state, mut next) = room.split_at_mut(rows * size);
+        let entries = || (0..rows).flat_map(|row| (0..size).map(move |col| (row, col)));
+        let write = |to: &Option<Block>, lane, step, state: &[i64]| {
+            entries().for_each(|(row, col)| set(to, [lane, step, row, col], state[row * size + col]));
+        };
+        for lane in 0..at.groups.len {
+            entries().for_each(|(row, col)| state[row * size + col] = self.start([lane, row, col]));
+            for step in 0..steps {
+                for (row, col) in entries().filter(|_| !self.exclusive || step + 1 < steps) {
+                    let term = |j| {
+                        i128::from(state[row * size + j])
+                            * i128::from(get(&self.factors, [lane, step, j, col], 0))
+                    };
+                    let addend = get(&self.addends, [lane, step, row, col], 0).into();
+                    let sum = (0..size).try_fold(addend, |sum: i128, j| sum.checked_add(term(j)));
+                    let Some(Ok(sum)) = sum.map(i64::try_from) else { return Err(Error::Overflow) };
+                    next[row * size + col] = sum;
+                }
+                write(&self.states, lane, step, if self.exclusive { state } else { next });
+                std::mem::swap(&mut state, &mut next);
+            }
+            write(&self.last, lane, 0, state);
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,47 @@
 //! The operations, each with its forward pass beside its backward pass.
+//!
+//! A [`Call`] is cut down to what its kernels take, and then sent to them:
+//!
+//! | module | takes away |
+//! |---|---|
+//! | [`ragged`] | offsets |
+//! | [`prefixes`] | the lack of the forward result |
+//! | [`broadcast`] | gradients that are sums |
+//! | [`method`] | the type and the schedule |
 
+mod affine;
+mod broadcast;
 mod call;
 mod cumprod;
 mod integer;
 mod matmul;
+mod method;
+mod prefixes;
+mod ragged;
+mod trees;
 
 pub use call::Call;
 
 /// Bytes of scratch that a pass may take, whatever its length, before it works piece by piece.
 const SCRATCH_BUDGET: usize = 4 << 20;
+
+/// Lanes of numbers that are shorter than this do not fill the kernels that run along time.
+const SHORTEST_RUN: usize = 48;
+
+/// Runs `$algebra`, a struct with a `layout` to fill in, in the layout of real numbers that suits `$sweep`.
+macro_rules! in_best_layout {
+    ($sweep:expr, $schedule:expr, $algebra:ident { $($field:ident),* }) => {{
+        use $crate::kernel::{Across, Along};
+        use $crate::schedule::in_windows;
+        let sweep = $sweep;
+        let lead = sweep.lead();
+        let along = (sweep.steps() >= super::SHORTEST_RUN || sweep.restarts()) && lead.inner_axis().is_none();
+        let falls = sweep.legs[0].keep.as_ref().unwrap_or(lead).axes()[$crate::layout::TIME].stride < 0;
+        match (along, falls) {
+            (false, _) => in_windows(&$algebra::<Across<T>> { $($field,)* layout: PhantomData }, sweep, $schedule),
+            (_, false) => in_windows(&$algebra::<Along<T, false>> { $($field,)* layout: PhantomData }, sweep, $schedule),
+            (_, true) => in_windows(&$algebra::<Along<T, true>> { $($field,)* layout: PhantomData }, sweep, $schedule),
+        }
+    }};
+}
+use in_best_layout;

@@ -1,77 +1,55 @@
-//! The default schedule: lanes in order if there are enough of them, or else time in chunks.
+//! The chunked schedule: threads take chunks of time in turn, and relay the carry between them.
 //!
-//! A *window* is as many chunks as a tile has lanes. A thread summarizes a window, waits for the
-//! carry from the window before, applies the summaries to find where each chunk starts, hands the
-//! carry on, and sweeps. Memory is read once, and the workspace is a few tiles for each thread.
+//! A thread summarizes its chunk without the carry, waits for that, takes it across the summary,
+//! hands it on, and only then sweeps. A chunk stays in cache throughout, so memory is read once.
 
-use super::lanes::{Buffers, Pass, gather};
-use super::plan::Plan;
-use super::{Relay, Summarize, pool};
+use super::{Relay, pool};
 use crate::error::Result;
-use crate::kernel::Layout;
-use crate::layout::{Leg, Region, Sweep, TIME, Walk};
 
-/// Runs `algebra` over `sweep`, which has at least one lane.
-pub fn chunked<A: Summarize>(algebra: &A, sweep: &Sweep) -> Result<()> {
-    let pass = Pass { algebra, sweep, plan: Plan::new::<A::Layout>(sweep, true) };
-    let (Plan { tasks, threads, chunk, .. }, width) = (pass.plan, A::Layout::WIDTH);
-    let by_task = chunk.is_none() || pool::is_balanced(tasks, threads);
-    pass.run(if by_task { threads } else { 1 }, |leg, at, carry, buffers, workspace| {
-        let steps = leg.factors.steps() / width * width;
-        let Some(chunk) = chunk.filter(|_| steps > 1) else { return Ok(0) };
-        let (at, windows) = (at.during(0..steps), steps.div_ceil(chunk * width));
-        let relay = Relay::new(carry);
-        let lane = Windows { pass: &pass, leg, at, chunk, threads: if by_task { 1 } else { threads }, relay };
-        if by_task {
-            lane.sweep(0..windows, buffers, workspace);
-            return Ok(steps);
-        }
-        pool::share(threads, windows, &|tickets| {
-            lane.sweep(tickets, &mut Default::default(), &mut Default::default());
-            Ok(())
-        })?;
-        Ok(steps)
-    })
+/// A scan that is cut into chunks.
+pub trait Chunked: Sync {
+    type Carry: Send;
+    /// What a thread keeps from one chunk to the next.
+    type Workspace: Default;
+    /// A chunk that has been summarized.
+    type Chunk<'w>
+    where
+        Self: 'w;
+
+    fn summarize<'w>(&'w self, index: usize, workspace: &'w mut Self::Workspace) -> Self::Chunk<'w>;
+
+    /// Takes `carry` across the chunk, which keeps what it needs of it. This alone is serial.
+    fn apply<'w>(&'w self, chunk: &mut Self::Chunk<'w>, carry: &mut Self::Carry);
+
+    /// Writes the chunk's results.
+    fn sweep<'w>(&'w self, chunk: Self::Chunk<'w>);
+
+    /// Moves into `carry` whatever else a thread has learned.
+    fn absorb(&self, _workspace: &mut Self::Workspace, _carry: &mut Self::Carry) {}
 }
 
-/// The windows of one leg of one task. The last has shorter chunks.
-struct Windows<'a, 'b, 'c, A: Summarize> {
-    pass: &'a Pass<'a, 'b, A>,
-    leg: &'a Leg<'c>,
-    at: Region,
-    chunk: usize,
+/// Takes `carry` across `count` chunks. A lone thread works in `workspace`.
+pub fn chunked<C: Chunked>(
+    scan: &C,
+    count: usize,
     threads: usize,
-    relay: Relay<&'a mut A::Carry>,
-}
-
-impl<A: Summarize> Windows<'_, '_, '_, A> {
-    /// Does one thread's share of them.
-    fn sweep(
-        &self,
-        share: impl Iterator<Item = usize>,
-        buffers: &mut Buffers,
-        (summary, starts): &mut (A::Summary, A::Carry),
-    ) {
-        let Self { pass, leg, at, chunk, threads, relay } = self;
-        let width = A::Layout::WIDTH;
-        for window in share {
-            let turn = relay.turn(window);
-            let start = window * chunk * width;
-            let len = ((at.steps - start) / width).min(*chunk);
-            let mut chunks = at.during(start..start + len);
-            chunks.lanes = Walk { by: len, ..Walk::along(TIME, width) };
-            let tiles = gather(leg, &chunks, buffers);
-            let next = at.steps.min(start + threads * chunk * width);
-            let mut ahead = pass.look_ahead(leg, &at.during(next..at.steps.min(next + chunk * width)));
-            pass.algebra.summarize(summary, &tiles, &mut ahead);
-            let mut carry = turn.wait();
-            if !pass.algebra.apply(summary, &mut carry, starts) {
-                pass.tile_by_tile(leg, [at, at], start..start + len * width, &mut carry, buffers);
-            } else if leg.out.is_some() {
-                drop((carry, turn));
-                pass.sweep_and_scatter(leg, &chunks, starts, &tiles, &mut ahead);
-            }
+    carry: &mut C::Carry,
+    workspace: &mut C::Workspace,
+) -> Result<()> {
+    let relay = Relay::new(carry);
+    let work = |share: &mut dyn Iterator<Item = usize>, workspace: &mut C::Workspace| {
+        for index in share {
+            let turn = relay.turn(index);
+            let mut chunk = scan.summarize(index, workspace);
+            scan.apply(&mut chunk, &mut turn.wait());
+            drop(turn);
+            scan.sweep(chunk);
         }
-        pass.algebra.absorb(&mut relay.lock(), starts);
+        scan.absorb(workspace, &mut relay.lock());
+        Ok(())
+    };
+    if threads == 1 {
+        return work(&mut (0..count), workspace);
     }
+    pool::share(threads, count, &|mut tickets| work(&mut tickets, &mut Default::default()))
 }

@@ -11,11 +11,11 @@ use crate::layout::{Buffer, Leg, Region, Sweep};
 /// Runs `algebra` over `sweep`, which has at least one lane, without splitting time.
 pub fn in_order<A: Algebra>(algebra: &A, sweep: &Sweep) -> Result<()> {
     let pass = Pass { algebra, sweep, plan: Plan::new::<A::Layout>(sweep, false) };
-    pass.run(pass.plan.threads, |_, _, _, _, (): &mut ()| Ok(0))
+    pass.run(pass.plan.threads, |_, _, _, (): &mut ()| Ok(0))
 }
 
-/// Room for the four tiles of a leg.
-pub type Buffers = [Buffer; 4];
+/// Room for the tiles of a leg.
+pub type Buffers = [Buffer; 5];
 
 pub struct Pass<'a, 'b, A> {
     pub algebra: &'a A,
@@ -29,20 +29,21 @@ impl<A: Algebra> Pass<'_, '_, A> {
     pub fn run<W: Default>(
         &self,
         threads: usize,
-        shortcut: impl Fn(&Leg, &Region, &mut A::Carry, &mut Buffers, &mut W) -> Result<usize> + Sync,
+        shortcut: impl Fn(&Leg, &Region, &mut A::Carry, &mut W) -> Result<usize> + Sync,
     ) -> Result<()> {
         let (algebra, sweep) = (self.algebra, self.sweep);
         self.plan.share(threads, |tasks| {
             let (mut carry, mut buffers, mut workspace): (_, Buffers, _) = Default::default();
+            let lead = sweep.lead();
             for task in tasks {
                 let [at, next] =
-                    [task, (task + 1) % self.plan.tasks].map(|task| self.plan.region(sweep.factors(), task));
+                    [task, (task + 1) % self.plan.tasks].map(|task| self.plan.region(lead, task));
                 let first =
                     sweep.first.as_ref().map(|first| Tile::gather(&first.block(&at), &mut buffers[0]));
                 algebra.start(&mut carry, at.groups.len, first);
                 for leg in &sweep.legs {
-                    let done = shortcut(leg, &at, &mut carry, &mut buffers, &mut workspace)?;
-                    self.tile_by_tile(leg, [&at, &next], done..leg.factors.steps(), &mut carry, &mut buffers);
+                    let done = shortcut(leg, &at, &mut carry, &mut workspace)?;
+                    self.tile_by_tile(leg, [&at, &next], done..leg.steps(), &mut carry, &mut buffers);
                 }
                 if let Some(last) = sweep.last.as_ref().map(|last| last.block(&at)) {
                     let tile = Tile::room_for(&last, &mut buffers[0]);
@@ -92,18 +93,24 @@ impl<A: Algebra> Pass<'_, '_, A> {
         ahead: &mut Lookahead,
     ) {
         self.algebra.sweep(carry, tiles, ahead);
-        if let (Some(tile), Some(out)) = (&tiles.out, &leg.out) {
-            tile.scatter(&out.block(at));
+        for (tile, out) in [(&tiles.states, &leg.states), (&tiles.gradients, &leg.gradients)] {
+            if let (Some(tile), Some(out)) = (tile, out) {
+                tile.scatter(&out.block(at));
+            }
         }
     }
 }
 
 pub fn gather<'a, L: Layout>(leg: &Leg<'a>, at: &Region, buffers: &'a mut Buffers) -> Tiles<'a, L> {
-    let [factors, prefixes, upstream, out] = buffers;
+    let [factors, addends, prefixes, states, gradients] = buffers;
     Tiles {
-        factors: Tile::gather(&leg.factors.block(at), factors),
+        factors: leg.factors.as_ref().map(|operand| Tile::gather(&operand.block(at), factors)),
+        addends: leg.addends.as_ref().map(|operand| Tile::gather(&operand.block(at), addends)),
         prefixes: leg.prefixes.as_ref().map(|operand| Tile::gather(&operand.block(at), prefixes)),
-        upstream: leg.upstream.as_ref().map(|operand| Tile::gather(&operand.block(at), upstream)),
-        out: leg.out.as_ref().map(|operand| Tile::room_for(&operand.block(at), out)),
+        states: leg.states.as_ref().map(|operand| Tile::room_for(&operand.block(at), states)),
+        gradients: leg.gradients.as_ref().map(|operand| Tile::room_for(&operand.block(at), gradients)),
+        keep: leg.keep.as_ref().map(|operand| operand.block(at)),
+        groups: at.groups.len,
+        steps: at.steps,
     }
 }

@@ -1,6 +1,8 @@
 //! How a pass is cut up and shared between threads.
 //!
-//! An operation gives a schedule an [`Algebra`], and [`Summarize`] if its time may be split.
+//! A tuned operation gives a schedule an [`Algebra`] on tiles, and [`Summarize`] if its time may be
+//! split. [`slices`] runs every schedule on elements of any type.
+//!
 //! Whatever changes rounding depends on the shape alone, so results have the same bits for any
 //! number of threads.
 
@@ -9,11 +11,14 @@ mod lanes;
 mod plan;
 pub mod pool;
 mod relay;
+mod rounds;
+pub mod slices;
+mod windows;
 
-pub use chunked::chunked;
 pub use lanes::in_order;
 pub use plan::Plan;
 pub use relay::Relay;
+pub use windows::in_windows;
 
 use crate::kernel::{Layout, Lookahead, Tile, Tiles};
 use crate::layout::Region;

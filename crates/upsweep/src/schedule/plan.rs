@@ -46,7 +46,7 @@ pub struct Plan {
 
 /// The extent of a call, as far as a plan depends on it.
 struct Extent<'a, 'b> {
-    factors: &'a Operand<'b>,
+    lead: &'a Operand<'b>,
     steps: usize,
     /// Bytes that one step of one group takes in a tile.
     step_bytes: usize,
@@ -56,14 +56,14 @@ struct Extent<'a, 'b> {
     inner: Option<usize>,
 }
 
-fn len(factors: &Operand, axis: Option<usize>) -> usize {
-    axis.map_or(1, |axis| factors.axes()[axis].len)
+fn len(lead: &Operand, axis: Option<usize>) -> usize {
+    axis.map_or(1, |axis| lead.axes()[axis].len)
 }
 
 /// The longest batch axis but `skipped`.
-fn longest(factors: &Operand, skipped: Option<usize>) -> Option<usize> {
-    let batch = (TIME + 1..factors.axes().len()).map(Some);
-    batch.filter(|&axis| axis != skipped).max_by_key(|&axis| len(factors, axis))?
+fn longest(lead: &Operand, skipped: Option<usize>) -> Option<usize> {
+    let batch = (TIME + 1..lead.axes().len()).map(Some);
+    batch.filter(|&axis| axis != skipped).max_by_key(|&axis| len(lead, axis))?
 }
 
 impl Extent<'_, '_> {
@@ -75,31 +75,32 @@ impl Extent<'_, '_> {
 
 impl Plan {
     pub fn new<L: Layout>(sweep: &Sweep, may_split_time: bool) -> Self {
-        let (factors, steps, width) = (sweep.factors(), sweep.steps(), L::WIDTH);
-        let (size, _) = factors.matrix();
-        let lane_bytes = factors.entries() / size * sweep.rows.max(size) * size_of::<L::Real>();
-        let lines = factors.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
-        let extent =
-            Extent { factors, steps, step_bytes: lane_bytes * width, lines, inner: factors.inner_axis() };
-        let plan =
-            if width == 1 { Self::singly(&extent, may_split_time) } else { Self::abreast(&extent, width) };
+        let (lead, steps, width) = (sweep.lead(), sweep.steps(), L::WIDTH);
+        let [rows, size, parts] = sweep.state();
+        let lane_bytes = size * parts * rows.max(size) * size_of::<L::Real>();
+        let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
+        let extent = Extent { lead, steps, step_bytes: lane_bytes * width, lines, inner: lead.inner_axis() };
+        let plan = if width == 1 {
+            Self::singly(&extent, may_split_time)
+        } else {
+            Self::abreast(&extent, width, may_split_time)
+        };
         // Lanes that lie side by side are the cheapest to scan, and the dearest to pass between cores.
         let line = if plan.lanes.is_some() && plan.lanes == extent.inner { 1 } else { 5 };
-        let nanoseconds =
-            lines.saturating_mul(if sweep.legs[0].prefixes.is_some() { 2 * line } else { line });
-        plan.shared(factors, pool::threads_for(nanoseconds.max(factors.lanes().saturating_mul(4))))
+        let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
+        plan.shared(lead, pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4))))
     }
 
     /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.
-    pub fn of_lanes(factors: &Operand, groups: usize, threads: usize) -> Self {
-        let axis = factors.inner_axis().or(longest(factors, None));
-        Self::with_tiles(axis, 1, factors.steps(), groups).shared(factors, threads)
+    pub fn of_lanes(lead: &Operand, groups: usize, threads: usize) -> Self {
+        let axis = lead.inner_axis().or(longest(lead, None));
+        Self::with_tiles(axis, 1, lead.steps(), groups).shared(lead, threads)
     }
 
     /// Evens out the tasks. The thread count has a say only here, in nothing that changes rounding.
-    fn shared(self, factors: &Operand, threads: usize) -> Self {
-        let lanes = len(factors, self.lanes);
-        let (slabs, whole_groups) = (factors.lanes() / (lanes * len(factors, self.fold)), lanes / self.width);
+    fn shared(self, lead: &Operand, threads: usize) -> Self {
+        let lanes = len(lead, self.lanes);
+        let (slabs, whole_groups) = (lead.lanes() / (lanes * len(lead, self.fold)), lanes / self.width);
         let panels = whole_groups.div_ceil(self.groups).next_multiple_of(threads.div_ceil(slabs));
         let groups = whole_groups.div_ceil(panels.max(1)).max(1);
         let panels = whole_groups.div_ceil(groups) + usize::from(!lanes.is_multiple_of(self.width));
@@ -125,7 +126,7 @@ impl Plan {
 
     /// For lanes that are neighbours in memory: a few steps of many of them.
     fn in_rows(extent: &Extent, width: usize) -> Self {
-        let groups = (len(extent.factors, extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
+        let groups = (len(extent.lead, extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
         let steps = (extent.steps_in(ROW_LINES * ROW_STEPS) / groups).min(extent.steps_in(TILE_LINES));
         Self::with_tiles(extent.inner, width, steps, groups)
     }
@@ -133,14 +134,14 @@ impl Plan {
     /// For layouts with one lane in a group.
     fn singly(extent: &Extent, may_split_time: bool) -> Self {
         let steps = extent.steps_in(RUN_LINES);
-        if may_split_time && extent.factors.lanes() < 4 && extent.steps >= 2 * steps {
+        if may_split_time && extent.lead.lanes() < 4 && extent.steps >= 2 * steps {
             Self { chunk: Some(steps), ..Self::with_tiles(None, 1, steps, 1) }
         } else if extent.inner.is_some() {
             Self::in_rows(extent, 1)
         } else {
             let steps = (steps / 4).min(extent.steps).max(1);
             Self::with_tiles(
-                longest(extent.factors, None),
+                longest(extent.lead, None),
                 1,
                 steps,
                 (extent.steps_in(RUN_LINES) / steps).min(256),
@@ -149,26 +150,24 @@ impl Plan {
     }
 
     /// For layouts that fill a vector with lanes, or else with chunks of time.
-    fn abreast(extent: &Extent, width: usize) -> Self {
-        let (inner, rows) = (extent.inner, len(extent.factors, extent.inner));
+    fn abreast(extent: &Extent, width: usize, may_split_time: bool) -> Self {
+        let (inner, rows) = (extent.inner, len(extent.lead, extent.inner));
         let foldable = rows < 2 * width && rows != width && rows <= extent.steps_in(TILE_LINES);
-        let long = extent.steps >= SHORTEST_CHUNK * width;
+        let long = may_split_time && extent.steps >= SHORTEST_CHUNK * width;
         let few = |axis| {
-            4 * len(extent.factors, axis) < 3 * width
-                || (len(extent.factors, axis) < 2 * width && extent.lines > 1 << 14)
+            4 * len(extent.lead, axis) < 3 * width
+                || (len(extent.lead, axis) < 2 * width && extent.lines > 1 << 14)
         };
         let (lanes, fold) = match inner {
             Some(_) if !foldable && !few(inner) => (inner, None),
-            Some(_) if foldable && !few(longest(extent.factors, inner)) => {
-                (longest(extent.factors, inner), inner)
-            }
-            _ if long && few(longest(extent.factors, None)) => (None, inner.filter(|_| foldable)),
-            _ => (longest(extent.factors, None), None),
+            Some(_) if foldable && !few(longest(extent.lead, inner)) => (longest(extent.lead, inner), inner),
+            _ if long && few(longest(extent.lead, None)) => (None, inner.filter(|_| foldable)),
+            _ => (longest(extent.lead, None), None),
         };
         if lanes.is_some() && lanes == inner {
             return Self::in_rows(extent, width);
         }
-        let steps_in = |lines| extent.steps_in(lines) / len(extent.factors, fold);
+        let steps_in = |lines| extent.steps_in(lines) / len(extent.lead, fold);
         let steps = steps_in(TILE_LINES).max(2);
         let groups = if fold.is_some() { 1 } else { (steps / extent.steps.max(1)).max(1) };
         let chunk = (lanes.is_none() && long).then(|| steps_in(WINDOW_LINES).max(4 * SHORTEST_CHUNK));
@@ -176,16 +175,16 @@ impl Plan {
     }
 
     /// The first step of a task. Lanes that do not fill a vector are a task of their own.
-    pub fn region(&self, factors: &Operand, task: usize) -> Region {
+    pub fn region(&self, lead: &Operand, task: usize) -> Region {
         let mut at = Region { slab: task / self.panels, ..Region::FIRST };
         if let Some(axis) = self.lanes {
-            let (len, width) = (factors.axes()[axis].len, self.width);
+            let (len, width) = (lead.axes()[axis].len, self.width);
             let group = (task % self.panels * self.groups).min(len / width);
             at.lanes = Walk { first: group * width, ..Walk::along(axis, width.min(len - group * width)) };
             at.groups = Walk { by: width, ..Walk::along(axis, (len / width - group).clamp(1, self.groups)) };
         }
         if let Some(axis) = self.fold {
-            at.groups = Walk::along(axis, factors.axes()[axis].len);
+            at.groups = Walk::along(axis, lead.axes()[axis].len);
         }
         at
     }

@@ -3,6 +3,7 @@
 //! The caller works too, and waits only for helpers that have started. So a call is no slower than
 //! on one thread when the other cores are busy, as they are after every PyTorch operation.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
@@ -21,6 +22,11 @@ const WAKING: usize = 2500;
 
 /// Zero until first read or set.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// Whether this thread is doing its share of some work, which then has all the threads it wants.
+    static SHARING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// How many threads a call may use, its caller's included.
 ///
@@ -53,7 +59,7 @@ pub fn set_num_threads(n: usize) -> Result<()> {
 /// How many threads to use on work that would take one of them about so many nanoseconds.
 /// `work / n + WAKING * n` is least at the root of their ratio.
 pub fn threads_for(nanoseconds: usize) -> usize {
-    (nanoseconds / WAKING).isqrt().clamp(1, num_threads())
+    if SHARING.get() { 1 } else { (nanoseconds / WAKING).isqrt().clamp(1, num_threads()) }
 }
 
 /// Whether so many equal tasks keep so many threads busy nearly to the end.
@@ -83,15 +89,30 @@ pub fn share(threads: usize, tasks: usize, work: &(dyn Fn(Tickets) -> Result<()>
         return work();
     }
     let (error, panic) = (OnceLock::new(), Mutex::new(None));
-    with_helpers(threads.min(tasks) - 1, &|| match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(())) => {}
-        Ok(Err(failure)) => drop(error.set(failure)),
-        Err(payload) => *panic.lock().unwrap() = Some(payload),
+    with_helpers(threads.min(tasks) - 1, &|| {
+        let was_sharing = SHARING.replace(true);
+        match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(())) => {}
+            Ok(Err(failure)) => drop(error.set(failure)),
+            Err(payload) => _ = panic.lock().unwrap().get_or_insert(payload),
+        }
+        SHARING.set(was_sharing);
     });
     if let Some(payload) = panic.into_inner().unwrap() {
         resume_unwind(payload);
     }
     error.into_inner().map_or(Ok(()), Err)
+}
+
+/// Runs `work` on each item, on up to `threads` threads.
+pub fn for_each<I: ExactSizeIterator + Send>(threads: usize, items: I, work: impl Fn(I::Item) + Sync) {
+    let (count, items) = (items.len(), Mutex::new(items));
+    let next = || items.lock().unwrap().next();
+    let shared = share(threads, count, &|tickets| {
+        tickets.map_while(|_| next()).for_each(&work);
+        Ok(())
+    });
+    shared.expect("nothing here fails");
 }
 
 /// Spins until another thread has made `attempt` succeed. Such waits last microseconds, less than

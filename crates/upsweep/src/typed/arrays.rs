@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use ndarray::{ArrayD, ArrayView, ArrayViewMut, Dimension};
+use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use crate::algebra::Element;
 use crate::error::{Error, Result};
@@ -38,6 +38,9 @@ pub struct Fresh<T, D: Dimension>(ndarray::Array<MaybeUninit<T>, D>);
 
 impl<T: Element, D: Dimension> Fresh<T, D> {
     pub fn new(shape: &[usize]) -> Result<Self> {
+        if let Some(ndim) = D::NDIM.filter(|&ndim| ndim != shape.len()) {
+            return Err(Error::Rank { shape: shape.to_vec(), ndim });
+        }
         let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
         let (len, mut elements) = (shape.iter().fold(1, |len: usize, &n| len.saturating_mul(n)), Vec::new());
         elements.try_reserve_exact(len).map_err(|_| too_large())?;
@@ -60,22 +63,4 @@ impl<T: Element, D: Dimension> Fresh<T, D> {
         // SAFETY: the caller's.
         unsafe { self.0.assume_init() }
     }
-}
-
-/// The adjoint of broadcasting. Halves are added pairwise, so that rounding does not pile up.
-pub fn sum_to_shape<T: Element>(mut gradient: ArrayD<T>, shape: &[usize]) -> ArrayD<T> {
-    if gradient.is_empty() {
-        return ArrayD::zeros(shape);
-    }
-    let missing = gradient.ndim() - shape.len();
-    for axis in (0..gradient.ndim()).filter(|&axis| axis < missing || shape[axis - missing] == 1) {
-        let axis = ndarray::Axis(axis);
-        while let len @ 2.. = gradient.len_of(axis) {
-            let (mut kept, rest) = gradient.view_mut().split_at(axis, len.div_ceil(2));
-            kept.slice_axis_mut(axis, (..len / 2).into())
-                .zip_mut_with(&rest, |sum, &term| *sum = *sum + term);
-            gradient.slice_axis_inplace(axis, (..len.div_ceil(2)).into());
-        }
-    }
-    gradient.to_shape(shape).expect("only unit axes differ").into_owned()
 }

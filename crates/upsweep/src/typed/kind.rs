@@ -2,50 +2,42 @@
 
 use ndarray::Dimension;
 
-use crate::layout::Operation;
-
 /// An operation.
 pub trait Kind {
-    /// The same at run time.
-    const OPERATION: Operation;
     /// The dimension of the result, for an input of dimension `D`.
     type Output<D: Dimension>: Dimension;
 }
 
-/// An operation that gives every prefix.
-pub trait Prefixes: Kind {}
+/// An operation along an axis of its input.
+pub trait Along: Kind {}
 
-/// An operation on matrices.
-pub trait Matrices: Kind {}
+/// One that gives every prefix.
+pub trait Prefixes: Along {}
 
-/// See [`cumprod`](crate::cumprod).
-#[derive(Clone, Copy, Debug)]
-pub struct Cumprod;
+/// A product of matrices.
+pub trait Matrices: Along {}
 
-/// See [`cummatmul`](crate::cummatmul).
-#[derive(Clone, Copy, Debug)]
-pub struct Cummatmul;
+macro_rules! kinds {
+    ($($kind:ident, $function:ident: $output:ty $(, $class:ident)*;)*) => {$(
+        #[doc = concat!("See [`", stringify!($function), "`](crate::", stringify!($function), ").")]
+        #[derive(Clone, Copy, Debug)]
+        pub struct $kind;
 
-/// See [`chain_matmul`](crate::chain_matmul).
-#[derive(Clone, Copy, Debug)]
-pub struct ChainMatmul;
+        impl Kind for $kind {
+            type Output<D: Dimension> = $output;
+        }
 
-impl Kind for Cumprod {
-    const OPERATION: Operation = Operation::Cumprod;
-    type Output<D: Dimension> = D;
+        $(impl $class for $kind {})*
+    )*};
 }
 
-impl Kind for Cummatmul {
-    const OPERATION: Operation = Operation::Cummatmul;
-    type Output<D: Dimension> = D;
+kinds! {
+    Cumprod, cumprod: D, Along, Prefixes;
+    Cumsum, cumsum: D, Along, Prefixes;
+    LinearScan, linear_scan: D, Along, Prefixes;
+    MatrixScan, matrix_scan: D, Along, Prefixes;
+    Cummatmul, cummatmul: D, Along, Prefixes, Matrices;
+    ChainMatmul, chain_matmul: D::Smaller, Along, Matrices;
+    RaggedChainMatmul, chain_matmul: D, Along, Matrices;
+    MatrixPowers, matrix_powers: D::Larger;
 }
-
-impl Kind for ChainMatmul {
-    const OPERATION: Operation = Operation::ChainMatmul;
-    type Output<D: Dimension> = D::Smaller;
-}
-
-impl Prefixes for Cumprod {}
-impl Prefixes for Cummatmul {}
-impl Matrices for Cummatmul {}
-impl Matrices for ChainMatmul {}

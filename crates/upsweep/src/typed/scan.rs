@@ -4,58 +4,12 @@ use std::marker::PhantomData;
 
 use ndarray::{ArrayD, ArrayView, ArrayViewD, ArrayViewMut, AsArray, Dimension};
 
-use super::arrays::{Fresh, read, sum_to_shape, write};
+use super::arrays::{Fresh, read, write};
 use super::kind;
 use crate::algebra::Element;
 use crate::error::Result;
-use crate::layout::{Array, Options, Side};
+use crate::layout::{Array, Inputs, Operation, Options, Route, Schedule, Side, State};
 use crate::ops::Call;
-
-/// Every prefix product of numbers: `y[i] = y[i-1] * x[i]`.
-///
-/// A real result or gradient that fits its type is right to rounding, however far the products on
-/// the way to it overflow or underflow. Integers are exact, or [`Error::Overflow`](crate::Error::Overflow).
-///
-/// ```
-/// use upsweep::{cumprod, ndarray::array};
-///
-/// assert_eq!(cumprod().apply(&[2.0, 3.0, 4.0])?, array![2.0, 6.0, 24.0]);
-///
-/// let x = array![[2, 3], [4, 5]];
-/// assert_eq!(cumprod().axis(1).reverse(true).apply(&x)?, array![[6, 3], [20, 5]]);
-/// # Ok::<(), upsweep::Error>(())
-/// ```
-pub fn cumprod<'a, T: Element>() -> Scan<'a, kind::Cumprod, T> {
-    Scan::new()
-}
-
-/// Every prefix product of the matrices in the last two axes: `Y[i] = Y[i-1] @ A[i]`.
-///
-/// ```
-/// use upsweep::{cummatmul, ndarray::array};
-///
-/// let a = array![[[1, 1], [0, 1]], [[2, 0], [0, 3]]];
-/// assert_eq!(cummatmul().apply(&a)?, array![[[1, 1], [0, 1]], [[2, 3], [0, 3]]]);
-/// # Ok::<(), upsweep::Error>(())
-/// ```
-pub fn cummatmul<'a, T: Element>() -> Scan<'a, kind::Cummatmul, T> {
-    Scan::new()
-}
-
-/// The whole product of the matrices in the last two axes, with no prefix kept.
-/// An empty chain gives `initial`, or the identity.
-///
-/// ```
-/// use upsweep::{chain_matmul, ndarray::array};
-///
-/// let step = array![[1, 1], [1, 0]];
-/// let fibonacci = chain_matmul().apply(step.broadcast((10, 2, 2)).unwrap())?;
-/// assert_eq!(fibonacci, array![[89, 55], [55, 34]]);
-/// # Ok::<(), upsweep::Error>(())
-/// ```
-pub fn chain_matmul<'a, T: Element>() -> Scan<'a, kind::ChainMatmul, T> {
-    Scan::new()
-}
 
 /// An operation `K` on elements `T`, with its options.
 ///
@@ -64,7 +18,9 @@ pub fn chain_matmul<'a, T: Element>() -> Scan<'a, kind::ChainMatmul, T> {
 #[derive(Clone, Debug)]
 #[must_use = "a scan does nothing until it is applied"]
 pub struct Scan<'a, K, T> {
-    options: Options,
+    operation: Operation,
+    options: Options<'a>,
+    gates: Option<ArrayViewD<'a, T>>,
     initial: Option<ArrayViewD<'a, T>>,
     kind: PhantomData<K>,
 }
@@ -75,43 +31,17 @@ pub type Output<K, T, D> = ndarray::Array<T, <K as kind::Kind>::Output<D>>;
 /// The gradients of a [`Scan`]'s inputs, each in that input's shape.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gradients<T, D: Dimension> {
-    /// The gradient of the factors.
+    /// The gradient of what the scan was applied to.
     pub input: ndarray::Array<T, D>,
+    /// The gradient of a recurrence's gates.
+    pub gates: Option<ArrayD<T>>,
     /// The gradient of [`Scan::initial`], if that was set.
     pub initial: Option<ArrayD<T>>,
 }
 
 impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
-    fn new() -> Self {
-        Self { options: Options::default(), initial: None, kind: PhantomData }
-    }
-
-    /// The axis to scan; a negative one counts from the end. Numbers need one unless they are
-    /// 1-D. For matrices it is -3 unless set.
-    pub fn axis(mut self, axis: isize) -> Self {
-        self.options.axis = Some(axis);
-        self
-    }
-
-    /// Whether to scan from the far end. The result stays in index order.
-    pub fn reverse(mut self, reverse: bool) -> Self {
-        self.options.reverse = reverse;
-        self
-    }
-
-    /// The state before the first element. It broadcasts to the result without its scan axis.
-    /// For matrices it may be `(M, D)`, or `(D, M)` on the left side, which costs O(MD²) a step.
-    ///
-    /// ```
-    /// use upsweep::{chain_matmul, ndarray::array};
-    ///
-    /// let (start, steps) = (array![[1.0, 0.0]], array![[[0.5, 0.5], [0.0, 1.0]], [[0.5, 0.5], [0.0, 1.0]]]);
-    /// assert_eq!(chain_matmul().initial(&start).apply(&steps)?, array![[0.25, 0.75]]);
-    /// # Ok::<(), upsweep::Error>(())
-    /// ```
-    pub fn initial<D: Dimension>(mut self, initial: impl AsArray<'a, T, D>) -> Self {
-        self.initial = Some(initial.into().into_dyn());
-        self
+    pub(super) fn new(operation: Operation, gates: Option<ArrayViewD<'a, T>>) -> Self {
+        Self { operation, options: Options::default(), gates, initial: None, kind: PhantomData }
     }
 
     /// The result, in a new array in standard layout.
@@ -162,22 +92,112 @@ impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
         output: Option<&Array>,
     ) -> Result<Gradients<T, D>> {
         let call = self.call(read(input))?;
-        let mut input_grad = Fresh::new(input.shape())?;
-        let mut states = self.initial.as_ref().map(|_| Fresh::new(call.state_shape())).transpose()?;
-        call.backward(grad, output, &input_grad.raw(), states.as_mut().map(Fresh::raw).as_ref())?;
-        // SAFETY: a backward pass that succeeds has written every element of both gradients.
-        let (input, states) = unsafe { (input_grad.written(), states.map(|states| states.written())) };
-        let initial =
-            states.zip(self.initial.as_ref()).map(|(states, initial)| sum_to_shape(states, initial.shape()));
-        Ok(Gradients { input, initial })
+        let fresh =
+            |view: &Option<ArrayViewD<T>>| view.as_ref().map(|view| Fresh::new(view.shape())).transpose();
+        let (mut input, mut gates, mut initial) =
+            (Fresh::new(input.shape())?, fresh(&self.gates)?, fresh(&self.initial)?);
+        let targets =
+            self.inputs(input.raw(), gates.as_mut().map(Fresh::raw), initial.as_mut().map(Fresh::raw));
+        call.backward(grad, output, &targets)?;
+        drop(targets);
+        // SAFETY: a backward pass that succeeds has written every element of every gradient.
+        Ok(unsafe {
+            Gradients {
+                input: input.written(),
+                gates: gates.map(|g| g.written()),
+                initial: initial.map(|g| g.written()),
+            }
+        })
     }
 
     fn call<'c>(&'c self, input: Array<'c>) -> Result<Call<'c>> {
-        Call::new(K::OPERATION, self.options, input, self.initial.as_ref().map(read))
+        let inputs = self.inputs(input, self.gates.as_ref().map(read), self.initial.as_ref().map(read));
+        Call::new(self.operation, self.options, inputs)
+    }
+
+    /// The input is the addends of an operation that has any, and otherwise its factors.
+    fn inputs<A>(&self, input: A, gates: Option<A>, initial: Option<A>) -> Inputs<A> {
+        match self.operation.arguments() {
+            [_, Some(_)] => Inputs { factors: gates, addends: Some(input), initial },
+            _ => Inputs { factors: Some(input), addends: None, initial },
+        }
     }
 }
 
-impl<K: kind::Prefixes, T: Element> Scan<'_, K, T> {
+impl<'a, K: kind::Along, T: Element> Scan<'a, K, T> {
+    /// The axis to scan; a negative one counts from the end. Numbers need one unless they are
+    /// 1-D. Otherwise it is the one before the state's own axes, unless set.
+    pub fn axis(mut self, axis: isize) -> Self {
+        self.options.axis = Some(axis);
+        self
+    }
+
+    /// Whether to scan from the far end. The result stays in index order.
+    pub fn reverse(mut self, reverse: bool) -> Self {
+        self.options.reverse = reverse;
+        self
+    }
+
+    /// The state before the first element. It broadcasts to the result without its scan axis,
+    /// or with offsets to one entry for each sequence along that axis.
+    /// For products of matrices it may be `(M, D)`, or `(D, M)` on the left side, which costs O(MD²) a step.
+    ///
+    /// ```
+    /// use upsweep::{chain_matmul, ndarray::array};
+    ///
+    /// let (start, steps) = (array![[1.0, 0.0]], array![[[0.5, 0.5], [0.0, 1.0]], [[0.5, 0.5], [0.0, 1.0]]]);
+    /// assert_eq!(chain_matmul().initial(&start).apply(&steps)?, array![[0.25, 0.75]]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn initial<D: Dimension>(mut self, initial: impl AsArray<'a, T, D>) -> Self {
+        self.initial = Some(initial.into().into_dyn());
+        self
+    }
+
+    /// The order in which steps are combined. The tree schedules compute in double precision.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.options.schedule = schedule;
+        self
+    }
+
+    /// How a tree schedule is differentiated.
+    pub fn route(mut self, route: Route) -> Self {
+        self.options.route = route;
+        self
+    }
+}
+
+impl<'a, T: Element> Scan<'a, kind::ChainMatmul, T> {
+    /// Chains that are packed along the axis, by offsets that rise from 0 to its length.
+    /// The result keeps the axis, with one product for each chain.
+    pub fn offsets(self, offsets: &'a [usize]) -> Scan<'a, kind::RaggedChainMatmul, T> {
+        let Self { operation, options, gates, initial, .. } = self;
+        Scan {
+            operation,
+            options: Options { offsets: Some(offsets), ..options },
+            gates,
+            initial,
+            kind: PhantomData,
+        }
+    }
+}
+
+impl<T: Element> Scan<'_, kind::MatrixScan, T> {
+    /// Whether `b` holds vectors or matrices.
+    pub fn state(mut self, state: State) -> Self {
+        self.operation = Operation::MatrixScan(state);
+        self
+    }
+}
+
+impl<'a, K: kind::Prefixes, T: Element> Scan<'a, K, T> {
+    /// Sequences that are packed along the axis, by offsets that rise from 0 to its length.
+    /// Nothing crosses from one to the next, in either pass.
+    pub fn offsets(mut self, offsets: &'a [usize]) -> Self {
+        self.options.offsets = Some(offsets);
+        self
+    }
+
     /// Whether each position holds the state before its element, the first being `initial` or
     /// the identity.
     pub fn exclusive(mut self, exclusive: bool) -> Self {

@@ -2,8 +2,9 @@
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
-use super::{Adjoints, Kernels, Magnitudes, Products, Watch};
+use super::{Adjoints, Kernels, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
+use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
@@ -17,24 +18,20 @@ const SPAN: usize = 8;
 const TAME: f64 = power_of_two(100);
 
 impl<T: Real> Kernels for Across<T> {
-    fn forward(
-        products: &mut [Products],
-        x: &Tile<Self>,
-        out: Option<&Tile<Self>>,
-        exclusive: bool,
-        ahead: &mut Lookahead,
-    ) {
-        match out {
-            None => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, None, ahead)),
+    fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
+        match tiles.states {
+            None => vectorized!(simd => multiply::<_, T, false>(simd, products, tiles, None, ahead)),
             Some(out) if exclusive => {
-                vectorized!(simd => multiply::<_, T, true>(simd, products, *x, Some(*out), ahead))
+                vectorized!(simd => multiply::<_, T, true>(simd, products, tiles, Some(out), ahead))
             }
-            Some(out) => vectorized!(simd => multiply::<_, T, false>(simd, products, *x, Some(*out), ahead)),
+            Some(out) => {
+                vectorized!(simd => multiply::<_, T, false>(simd, products, tiles, Some(out), ahead))
+            }
         }
     }
 
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, ahead: &mut Lookahead) {
-        vectorized!(simd => pull_back(simd, adjoints, *tiles, ahead));
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
+        vectorized!(simd => pull_back(simd, adjoints, tiles, exclusive, ahead));
     }
 
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
@@ -55,37 +52,40 @@ impl<T: Real> Kernels for Across<T> {
 fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
     simd: S,
     products: &mut [Products],
-    x: Tile<Across<T>>,
+    tiles: &Tiles<Across<T>>,
     out: Option<Tile<Across<T>>>,
     ahead: &mut Lookahead,
 ) {
-    let steps = x.len(Block::STEP);
+    let (x, steps, marks) = (tiles.factors(), tiles.steps, tiles.marks());
     for (group, products) in products.iter_mut().enumerate() {
         for start in (0..steps).step_by(SPAN) {
             ahead.fetch(if out.is_some() { 2 * SPAN + 1 } else { SPAN + 1 });
+            let len = SPAN.min(steps - start);
+            let starts =
+                marks.map_or(0, |marks| (0..len).map(|k| u32::from(marks.starts(start + k)) << k).sum());
             // Two calls, so that the usual one has a constant length and unrolls.
-            let done = match steps - start {
-                SPAN.. => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, SPAN),
-                len => multiply_span::<S, T, EXCLUSIVE>(simd, products, x, out, group, start, len),
+            let done = match (len, starts) {
+                (SPAN, 0) => {
+                    multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out), [group, start, SPAN], 0)
+                }
+                _ => multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out), [group, start, len], starts),
             };
             if !done {
-                let span = start..steps.min(start + SPAN);
-                products.multiply_scaled(x.block(), out.as_ref().map(Tile::block), group, span, EXCLUSIVE);
+                products.multiply_scaled(tiles, group, start..start + len, EXCLUSIVE);
             }
         }
     }
 }
 
 /// Crosses one span if its factors are tame. Otherwise returns false, with nothing written.
+/// `starts` has a bit for each of its steps that starts a sequence.
 #[inline(always)]
 fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     simd: S,
     products: &mut Products,
-    x: Tile<Across<T>>,
-    out: Option<Tile<Across<T>>>,
-    group: usize,
-    start: usize,
-    len: usize,
+    (x, out): (Tile<Across<T>>, Option<Tile<Across<T>>>),
+    [group, start, len]: [usize; 3],
+    starts: u32,
 ) -> bool {
     let x = x.narrow(Block::STEP, start..start + len);
     let mut range = Magnitudes::<T::Line<S>>::new(simd);
@@ -111,6 +111,9 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     );
     for step in 0..len {
         let factors = T::widen(x.load(simd, [group, step, 0, 0, 0]));
+        if starts >> step & 1 == 1 {
+            (local, scale, rest, *products) = ([one; 2], [one; 2], [one; 2], Products::ONE);
+        }
         let mut outputs = local;
         for half in 0..T::HALVES {
             local[half] *= factors[half];
@@ -148,33 +151,48 @@ fn powers_of_two<S: Simd>(exponent: i64x8<S>) -> f64x8<S> {
 fn pull_back<S: Simd, T: Real>(
     simd: S,
     adjoints: &mut [Adjoints],
-    tiles: Tiles<Across<T>>,
+    tiles: &Tiles<Across<T>>,
+    exclusive: bool,
     ahead: &mut Lookahead,
 ) {
-    let zero: T::Line<S> = splat(simd, 0.0);
+    let (zero, one): (T::Line<S>, _) = (splat(simd, 0.0), splat(simd, 1.0));
+    let (marks, by_steps) = (tiles.marks(), tiles.lie_by_steps());
     for (group, adjoints) in adjoints.iter_mut().enumerate() {
         let mut s =
             [f64x8::load_array(simd, adjoints.values[0]), f64x8::load_array(simd, adjoints.values[1])];
         let mut watch = Watch::<S, T>::new(simd);
-        for step in 0..tiles.factors.len(Block::STEP) {
-            ahead.fetch(4);
-            let index = [group, step, 0, 0, 0];
-            let x = tiles.factors.load(simd, index);
-            let g = if let Some(upstream) = tiles.upstream { upstream.load(simd, index) } else { zero };
-            if let (Some(prefixes), Some(out)) = (tiles.prefixes, tiles.out) {
-                let y = prefixes.load(simd, index);
-                let [low, high] = T::widen(y);
-                let gradient = T::narrow([low * s[0], high * s[1]]);
-                watch.gradient(y, gradient);
-                out.store(index, gradient);
-            }
-            watch.factors.include(x);
-            let (x, g) = (T::widen(x), T::widen(g));
-            for half in 0..T::HALVES {
-                watch.adjoints[half].include(s[half]);
-                s[half] = s[half].mul_add(x[half], g[half]);
-            }
-        }
+        tiles.for_each_step(
+            group,
+            if by_steps { tiles.steps } else { 0 },
+            #[inline(always)]
+            |step, here| {
+                if !by_steps {
+                    ahead.fetch(4);
+                }
+                let starts = marks.is_some_and(|marks| marks.starts(step));
+                let x = match here.factors {
+                    Some(factors) if !starts => factors.load(simd),
+                    _ => zero,
+                };
+                let g = match here.addends {
+                    Some(upstream) if !(starts && exclusive) => upstream.load(simd),
+                    _ => zero,
+                };
+                if let (Some(prefixes), Some(out)) = (here.prefixes, here.gradients) {
+                    let y = if starts { one } else { prefixes.load(simd) };
+                    let [low, high] = T::widen(y);
+                    let gradient = T::narrow([low * s[0], high * s[1]]);
+                    watch.gradient(y, gradient);
+                    out.store(gradient);
+                }
+                watch.factors.include(x);
+                let (x, g) = (T::widen(x), T::widen(g));
+                for half in 0..T::HALVES {
+                    watch.adjoints[half].include(s[half]);
+                    s[half] = s[half].mul_add(x[half], g[half]);
+                }
+            },
+        );
         adjoints.doubts.add(watch.doubts(
             #[inline(always)]
             |lanes| lanes,

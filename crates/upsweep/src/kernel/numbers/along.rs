@@ -1,20 +1,15 @@
-//! Numbers that are contiguous in time, 16 steps at once.
-//!
-//! A *span* of 16 steps is taken as eight pairs. Each pair is combined, the pairs are scanned inside
-//! one vector, and the state in the middle of each pair follows from the one before it. That is a
-//! long chain of dependent instructions, so several spans go through it in lockstep.
+//! Products of numbers that are contiguous in time, 16 steps at once.
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::{Adjoints, Kernels, Magnitudes, Products, Watch};
+use super::{Adjoints, Kernels, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
+use crate::kernel::magnitudes::Magnitudes;
+use crate::kernel::pairs::{LOCKSTEP, Maps, Pairs, SPAN, Span, Steps, WHOLE, for_each_line};
 use crate::kernel::simd::vectorized;
-use crate::kernel::tile::Run;
 use crate::kernel::vector::Real;
+use crate::kernel::views::Runs;
 use crate::kernel::{Along, Lookahead, Tile, Tiles};
-use crate::layout::Block;
-
-const SPAN: usize = 16;
 
 /// Factors are tame if they are zero, or so near 1 that those in lockstep multiply to within
 /// 2 to this power or its negative.
@@ -23,28 +18,20 @@ const REACH: usize = 960;
 /// A product with an exponent up to this stays in the range of `f64` across tame factors.
 const NEAR: i64 = 60;
 
-/// Spans in lockstep.
-const LOCKSTEP: usize = 4;
-
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
-    fn forward(
-        products: &mut [Products],
-        x: &Tile<Self>,
-        out: Option<&Tile<Self>>,
-        exclusive: bool,
-        _: &mut Lookahead,
-    ) {
-        match out {
-            None => vectorized!(simd => Pairs(simd).forward::<T, false>(products, x, None)),
-            Some(out) if exclusive => {
-                vectorized!(simd => Pairs(simd).forward::<T, true>(products, x, Some(out)))
+    fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
+        match tiles.keep {
+            Some(_) => vectorized!(simd => Pairs(simd).forward::<T, true>(products, tiles, exclusive)),
+            None if tiles.states.is_none() => {
+                vectorized!(simd => Pairs(simd).forward::<T, false>(products, &Tiles { states: None, ..*tiles }, false))
             }
-            Some(out) => vectorized!(simd => Pairs(simd).forward::<T, false>(products, x, Some(out))),
+            None if exclusive => vectorized!(simd => Pairs(simd).forward::<T, false>(products, tiles, true)),
+            None => vectorized!(simd => Pairs(simd).forward::<T, false>(products, tiles, false)),
         }
     }
 
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, _: &mut Lookahead) {
-        vectorized!(simd => Pairs(simd).backward(adjoints, tiles));
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
+        vectorized!(simd => Pairs(simd).backward(adjoints, tiles, exclusive));
     }
 
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
@@ -60,55 +47,34 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     }
 }
 
-/// Factors, upstream gradients, and prefixes with the gradients that they make.
-type Runs<'a, T, const R: bool> =
-    (Run<'a, T, R>, Option<Run<'a, T, R>>, Option<(Run<'a, T, R>, Run<'a, T, R>)>);
-
-/// Vectors keep memory order, so with `REVERSE` time runs from their last element to their first.
-#[derive(Clone, Copy)]
-struct Pairs<S, const REVERSE: bool>(S);
-
 #[expect(clippy::needless_range_loop, reason = "each loop is one instruction of every span")]
 impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     #[inline(always)]
-    fn forward<T: Real, const EXCLUSIVE: bool>(
+    fn forward<T: Real, const RESTARTS: bool>(
         self,
         products: &mut [Products],
-        x: &Tile<Along<T, REVERSE>>,
-        out: Option<&Tile<Along<T, REVERSE>>>,
+        tiles: &Tiles<Along<T, REVERSE>>,
+        exclusive: bool,
     ) {
-        const WHOLE: usize = LOCKSTEP * SPAN;
-        let steps = x.len(Block::STEP);
-        for group in Self::in_memory_order(products.len()) {
-            let products = &mut products[group];
-            let runs = (
-                x.run(group),
-                out.map(
-                    #[inline(always)]
-                    |out| out.run(group),
-                ),
-            );
+        let steps = tiles.steps;
+        for group in self.in_memory_order(products.len()) {
+            let (products, runs) = (&mut products[group], tiles.runs(group));
             let (mut y, mut start) = (products.get(0), 0);
             while start < steps {
                 let len = (steps - start).min(WHOLE);
                 // The usual call has a constant length.
                 let done = match len {
-                    WHOLE => self.multiply::<T, EXCLUSIVE, LOCKSTEP>(&mut y, runs, start, WHOLE),
-                    _ => len > SPAN && self.multiply::<T, EXCLUSIVE, LOCKSTEP>(&mut y, runs, start, len),
+                    WHOLE => self.multiply::<T, RESTARTS, LOCKSTEP>(&mut y, runs, (start, WHOLE), exclusive),
+                    _ if RESTARTS || len <= SPAN => false,
+                    _ => self.multiply::<T, RESTARTS, LOCKSTEP>(&mut y, runs, (start, len), exclusive),
                 };
                 let end = start + len;
                 start = if done { end } else { start };
                 while start < end {
                     let len = (end - start).min(SPAN);
-                    if !self.multiply::<T, EXCLUSIVE, 1>(&mut y, runs, start, len) {
+                    if !self.multiply::<T, RESTARTS, 1>(&mut y, runs, (start, len), exclusive) {
                         products.set(0, y);
-                        products.multiply_scaled(
-                            x.block(),
-                            out.map(Tile::block),
-                            group,
-                            start..start + len,
-                            EXCLUSIVE,
-                        );
+                        products.multiply_scaled(tiles, group, start..start + len, exclusive);
                         y = products.get(0);
                     }
                     start += len;
@@ -120,43 +86,44 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
 
     /// Crosses up to `N` spans, or returns false, with nothing written, if that might leave the range.
     #[inline(always)]
-    fn multiply<T: Real, const EXCLUSIVE: bool, const N: usize>(
+    fn multiply<T: Real, const RESTARTS: bool, const N: usize>(
         self,
         y: &mut Scaled,
-        (x, out): (Run<T, REVERSE>, Option<Run<T, REVERSE>>),
-        start: usize,
-        len: usize,
+        runs: Runs<T, REVERSE>,
+        steps: Steps,
+        exclusive: bool,
     ) -> bool {
-        let one = self.splat(1.0);
-        let (mut first, mut local, mut range) = ([one; N], [one; N], Magnitudes::new(self.0));
-        for k in 0..N {
-            let lines = x.load(self.0, span(start, len, k), T::one());
-            for line in 0..SPAN / T::LANES {
-                range.include(lines[line]);
+        let zero = self.splat(0.0);
+        let (factors, mut range) =
+            (runs.factors().load::<S, N>(self.0, steps, T::one()), Magnitudes::new(self.0));
+        for_each_line::<S, T, N>(
+            factors,
+            #[inline(always)]
+            |line| range.include(line),
+        );
+        let (mut x, mut own) = (self.split::<T, N>(factors), [(zero, zero); N]);
+        // The first step of a sequence drops the state, and adds its factor instead.
+        if let (true, Some(keep)) = (RESTARTS, runs.keep) {
+            let starts = self.zeros::<T, N>(keep.load(self.0, steps, T::one()));
+            for k in 0..N {
+                let (first, second) = starts[k];
+                own[k] = (first.select(x[k].0, zero), second.select(x[k].1, zero));
+                x[k] = (first.select(zero, x[k].0), second.select(zero, x[k].1));
             }
-            let (a, b) = self.split::<T>(lines);
-            (first[k], local[k]) = (a, a * b);
         }
         if !range.are_within(power_of_two((REACH / (N * SPAN)) as i64)) {
             return false;
         }
-        for distance in [1, 2, 4] {
-            for k in 0..N {
-                local[k] *= self.delay(distance, local[k], one);
-            }
-        }
+
         // What does not fit beside the factors is multiplied in last.
         let apart = if y.exponent.abs() <= NEAR { 0 } else { y.exponent };
         let mut total = self.splat(y.mantissa * power_of_two(y.exponent - apart));
-        let mut outputs = [(one, one); N];
-        for k in 0..N {
-            let after = local[k] * total;
-            let before = self.delay(1, after, total);
-            outputs[k] = if EXCLUSIVE { (before, before * first[k]) } else { (before * first[k], after) };
-            total = self.last(after);
-        }
-        if let Some(out) = out {
-            if apart != 0 {
+        let (maps, mut outputs, mut later) = (self.compose(x, own), [(zero, zero); N], zero);
+        if RESTARTS && apart == 0 {
+            std::mem::swap(&mut total, &mut later);
+        } else {
+            outputs = self.products(&mut total, &maps, x, exclusive);
+            if apart != 0 && runs.states.is_some() {
                 // Two factors reach any exponent that can matter, and the first leaves the range
                 // only if both do.
                 let half = (apart / 2).clamp(-1023, 1023);
@@ -166,40 +133,63 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
                     outputs[k] = (outputs[k].0 * half * rest, outputs[k].1 * half * rest);
                 }
             }
+        }
+        if RESTARTS {
+            let sums = self.states(&mut later, &maps, (x, own), exclusive);
             for k in 0..N {
-                out.store(span(start, len, k), narrow::<S, T>(self.join(outputs[k])));
+                outputs[k] = (outputs[k].0 + sums[k].0, outputs[k].1 + sums[k].1);
+            }
+            // Zero does not drop an infinity or NaN.
+            if !(total[0] + later[0]).is_finite() {
+                return false;
             }
         }
-        *y = Scaled::new(total[0], apart);
+
+        if let Some(out) = runs.states {
+            let spans = self.join::<T, N>(outputs);
+            out.store::<S, N>(
+                steps,
+                if RESTARTS && exclusive { runs.restarted(self.0, steps, spans, T::one()) } else { spans },
+            );
+        }
+        let (value, exponent) = if later[0] == 0.0 { (total[0], apart) } else { (later[0], 0) };
+        *y = Scaled::new(value, exponent);
         true
     }
 
+    /// Takes `total` across the spans of `maps`, as `states` would with no addends.
     #[inline(always)]
-    fn backward<T: Real>(self, adjoints: &mut [Adjoints], tiles: &Tiles<Along<T, REVERSE>>) {
-        const WHOLE: usize = LOCKSTEP * SPAN;
-        let steps = tiles.factors.len(Block::STEP);
-        for group in Self::in_memory_order(adjoints.len()) {
-            let adjoints = &mut adjoints[group];
-            let gradient = tiles.prefixes.zip(tiles.out).map(
-                #[inline(always)]
-                |(y, out)| (y.run(group), out.run(group)),
-            );
-            let runs = (
-                tiles.factors.run(group),
-                tiles.upstream.map(
-                    #[inline(always)]
-                    |g| g.run(group),
-                ),
-                gradient,
-            );
+    fn products<const N: usize>(
+        self,
+        total: &mut f64x8<S>,
+        maps: &Maps<S, N>,
+        x: [Span<S>; N],
+        exclusive: bool,
+    ) -> [Span<S>; N] {
+        let mut products = x;
+        for k in 0..N {
+            let after = maps.scale[k] * *total;
+            let before = self.delay(1, after, *total);
+            products[k] = if exclusive { (before, before * x[k].0) } else { (before * x[k].0, after) };
+            *total *= self.last(maps.scale[k]);
+        }
+        products
+    }
+
+    #[inline(always)]
+    fn backward<T: Real>(self, adjoints: &mut [Adjoints], tiles: &Tiles<Along<T, REVERSE>>, exclusive: bool) {
+        let steps = tiles.steps;
+        for group in self.in_memory_order(adjoints.len()) {
+            let (adjoints, runs) = (&mut adjoints[group], tiles.runs(group));
             let (mut s, mut watch) = (self.splat(adjoints.values[0][0]), Watch::<S, T>::new(self.0));
             for whole in 0..steps / WHOLE {
-                self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, whole * WHOLE, WHOLE);
+                self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, (whole * WHOLE, WHOLE), exclusive);
             }
-            match steps % WHOLE {
+            let rest = (steps - steps % WHOLE, steps % WHOLE);
+            match rest.1 {
                 0 => {}
-                rest @ ..=SPAN => self.pull_back::<T, 1>(&mut s, &mut watch, runs, steps - rest, rest),
-                rest => self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, steps - rest, rest),
+                ..=SPAN => self.pull_back::<T, 1>(&mut s, &mut watch, runs, rest, exclusive),
+                _ => self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, rest, exclusive),
             }
             let s = s[0];
             adjoints.values[0][0] = s;
@@ -211,116 +201,36 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
         }
     }
 
-    /// Crosses up to `N` spans. Each step is the map `s ↦ x * s + g`, and such maps compose.
+    /// Crosses up to `N` spans.
     #[inline(always)]
     fn pull_back<T: Real, const N: usize>(
         self,
         s: &mut f64x8<S>,
         watch: &mut Watch<S, T>,
-        (x, upstream, gradient): Runs<T, REVERSE>,
-        start: usize,
-        len: usize,
+        runs: Runs<T, REVERSE>,
+        steps: Steps,
+        exclusive: bool,
     ) {
-        let (zero, one) = (self.splat(0.0), self.splat(1.0));
-        let (mut first, mut scale, mut addend) = ([(one, zero); N], [one; N], [zero; N]);
-        for k in 0..N {
-            let lines = x.load(self.0, span(start, len, k), T::one());
-            lines[..SPAN / T::LANES].iter().for_each(
-                #[inline(always)]
-                |&line| watch.factors.include(line),
-            );
-            let (x, mut g) = (self.split::<T>(lines), (zero, zero));
-            if let Some(upstream) = upstream {
-                g = self.split::<T>(upstream.load(self.0, span(start, len, k), T::zero()));
-            }
-            (first[k], scale[k], addend[k]) = ((x.0, g.0), x.0 * x.1, g.0.mul_add(x.1, g.1));
-        }
-        for distance in [1, 2, 4] {
-            for k in 0..N {
-                addend[k] = self.delay(distance, addend[k], zero).mul_add(scale[k], addend[k]);
-                scale[k] *= self.delay(distance, scale[k], one);
-            }
-        }
-        let mut adjoints = [(zero, zero); N];
-        for k in 0..N {
-            let before = self.delay(1, s.mul_add(scale[k], addend[k]), *s);
-            adjoints[k] = (before, before.mul_add(first[k].0, first[k].1));
-            *s = s.mul_add(self.last(scale[k]), self.last(addend[k]));
-        }
+        let (x, g) = runs.maps::<S, N>(
+            self,
+            steps,
+            exclusive,
+            #[inline(always)]
+            |line| watch.factors.include(line),
+        );
+        let adjoints = self.states(s, &self.compose(x, g), (x, g), true);
         for k in 0..N {
             watch.adjoints[0].include(adjoints[k].0);
             watch.adjoints[1].include(adjoints[k].1);
         }
-        let Some((prefixes, out)) = gradient else { return };
+        let Some(out) = runs.gradients else { return };
+        let y = runs.prefixes::<S, N>(self.0, steps, T::one());
+        let gradients = self.times::<T, N>(y, adjoints);
         for k in 0..N {
-            let y = prefixes.load(self.0, span(start, len, k), T::one());
-            let (wide, adjoints) = (widen::<S, T>(y), self.join(adjoints[k]));
-            let gradients = narrow::<S, T>([wide[0] * adjoints[0], wide[1] * adjoints[1]]);
             for line in 0..SPAN / T::LANES {
-                watch.gradient(y[line], gradients[line]);
+                watch.gradient(y[k][line], gradients[k][line]);
             }
-            out.store(span(start, len, k), gradients);
         }
+        out.store::<S, N>(steps, gradients);
     }
-
-    /// The groups, in the direction in which each is read.
-    #[inline(always)]
-    fn in_memory_order(groups: usize) -> impl Iterator<Item = usize> {
-        (0..groups).map(move |index| if REVERSE { groups - 1 - index } else { index })
-    }
-
-    #[inline(always)]
-    fn splat(self, value: f64) -> f64x8<S> {
-        f64x8::splat(self.0, value)
-    }
-
-    /// The first and the second step of each pair.
-    #[inline(always)]
-    fn split<T: Real>(self, lines: [T::Line<S>; 2]) -> (f64x8<S>, f64x8<S>) {
-        let [low, high] = widen::<S, T>(lines);
-        let (even, odd) = low.deinterleave(high);
-        if REVERSE { (odd, even) } else { (even, odd) }
-    }
-
-    #[inline(always)]
-    fn join(self, (first, second): (f64x8<S>, f64x8<S>)) -> [f64x8<S>; 2] {
-        if REVERSE { second.interleave(first) } else { first.interleave(second) }.into()
-    }
-
-    /// What each element's predecessor by 1, 2 or 4 holds, and `start` for those that have none.
-    #[inline(always)]
-    fn delay(self, distance: usize, values: f64x8<S>, start: f64x8<S>) -> f64x8<S> {
-        match (distance, REVERSE) {
-            (1, true) => values.slide::<1>(start),
-            (2, true) => values.slide::<2>(start),
-            (_, true) => values.slide::<4>(start),
-            (1, false) => start.slide::<7>(values),
-            (2, false) => start.slide::<6>(values),
-            (_, false) => start.slide::<4>(values),
-        }
-    }
-
-    /// The latest element, everywhere.
-    #[inline(always)]
-    fn last(self, values: f64x8<S>) -> f64x8<S> {
-        self.splat(values[if REVERSE { 0 } else { 7 }])
-    }
-}
-
-/// The first step and the length of the `k`th span of `len` steps from `start`.
-#[inline(always)]
-fn span(start: usize, len: usize, k: usize) -> (usize, usize) {
-    let skipped = len.min(k * SPAN);
-    (start + skipped, (len - skipped).min(SPAN))
-}
-
-/// A span, from the one or two lines that hold it.
-#[inline(always)]
-fn widen<S: Simd, T: Real>([low, high]: [T::Line<S>; 2]) -> [f64x8<S>; 2] {
-    if T::LANES == SPAN { T::widen(low) } else { [T::widen(low)[0], T::widen(high)[0]] }
-}
-
-#[inline(always)]
-fn narrow<S: Simd, T: Real>([low, high]: [f64x8<S>; 2]) -> [T::Line<S>; 2] {
-    [T::narrow([low, high]), T::narrow([high, high])]
 }

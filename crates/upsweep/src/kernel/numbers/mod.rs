@@ -3,8 +3,11 @@
 mod across;
 mod along;
 
-use fearless_simd::{f64x8, prelude::*, u8x64, u32x16, u64x8};
+use std::ops::Range;
 
+use fearless_simd::{f64x8, prelude::*};
+
+use super::magnitudes::Magnitudes;
 use super::vector::{Real, splat};
 use super::{Layout, Lookahead, Tile, Tiles};
 use crate::algebra::{Scaled, power_of_two};
@@ -13,16 +16,10 @@ use crate::layout::Block;
 /// The two passes, for one layout. Each takes the carry of every group across its tiles.
 pub trait Kernels: Layout {
     /// `y[i] = y[i-1] * x[i]`
-    fn forward(
-        products: &mut [Products],
-        x: &Tile<Self>,
-        out: Option<&Tile<Self>>,
-        exclusive: bool,
-        ahead: &mut Lookahead,
-    );
+    fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead);
 
     /// `grad[i] = y[i-1] * s[i]` and `s[i-1] = g[i-1] + s[i] * x[i]`
-    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, ahead: &mut Lookahead);
+    fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead);
 
     /// Sets the adjoints to a tile of one step.
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>);
@@ -59,15 +56,18 @@ impl Products {
     /// The rescue: the plain loop over some steps of one group, on numbers without a range.
     #[cold]
     #[inline(never)]
-    fn multiply_scaled(
+    fn multiply_scaled<L: Layout>(
         &mut self,
-        x: &Block,
-        out: Option<&Block>,
+        tiles: &Tiles<L>,
         group: usize,
-        steps: std::ops::Range<usize>,
+        steps: Range<usize>,
         exclusive: bool,
     ) {
+        let (x, out) = (*tiles.factors().block(), tiles.states.map(|tile| *tile.block()));
         for step in steps {
+            if tiles.marks().is_some_and(|marks| marks.starts(step)) {
+                *self = Self::ONE;
+            }
             for lane in 0..x.len(Block::LANE) {
                 let (index, before) = ([group, step, 0, 0, 0, lane], self.get(lane));
                 let after = before * x.get(index).into();
@@ -170,49 +170,5 @@ impl<S: Simd, T: Real> Watch<S, T> {
             faint: merge(s_faint | self.factors.least.simd_lt(T::from_f64(FAINT_FACTOR)).to_bitmask()),
             grows: merge(grows.to_bitmask()) | s_large,
         }
-    }
-}
-
-/// The least magnitude that is not zero, and the greatest, of 1 and all that was included.
-#[derive(Clone, Copy)]
-struct Magnitudes<V> {
-    /// Just below the least, and right only in its high 32 bits: enough to compare with a power of two.
-    least: V,
-    most: V,
-}
-
-impl<V> Magnitudes<V> {
-    #[inline(always)]
-    fn new<S: Simd>(simd: S) -> Self
-    where
-        V: SimdFloat<S, Element: Real>,
-    {
-        Self { least: splat(simd, 1.0), most: splat(simd, 1.0) }
-    }
-
-    #[inline(always)]
-    fn include<S: Simd>(&mut self, value: V)
-    where
-        V: SimdFloat<S, Element: Real, ByteVector = u8x64<S>>,
-    {
-        // Magnitudes are ordered as their bits are, and taking one away sends zero to the top.
-        let magnitude = value.abs();
-        let below: u32x16<S> = match size_of::<V::Element>() {
-            4 => magnitude.bitcast::<u32x16<S>>() - 1,
-            _ => (magnitude.bitcast::<u64x8<S>>() - 1).bitcast(),
-        };
-        self.least = below.min(self.least.bitcast::<u32x16<S>>()).bitcast();
-        self.most = magnitude.max(self.most);
-    }
-
-    /// Whether no element's are further from 1 than `ratio`.
-    #[inline(always)]
-    fn are_within<S: Simd>(self, ratio: f64) -> bool
-    where
-        V: SimdFloat<S, Element: Real>,
-    {
-        let (floor, ceiling): (V, V) =
-            (splat(self.most.token(), 1.0 / ratio), splat(self.most.token(), ratio));
-        (self.least.simd_ge(floor) & self.most.simd_le(ceiling)).all_true()
     }
 }

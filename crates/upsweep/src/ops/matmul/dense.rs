@@ -11,9 +11,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Direction;
 use crate::error::Result;
-use crate::kernel::gemm::{Conjugate, Product, Rows};
+use crate::kernel::complex::Conjugate;
+use crate::kernel::gemm::{Product, Rows};
 use crate::kernel::{Lookahead, Real, copy, fill_identity};
 use crate::layout::{Block, Buffer, Leg, Operand, Region, Sweep};
 use crate::schedule::{Plan, Relay, pool};
@@ -27,8 +27,8 @@ const SHARED_WINDOW_BYTES: usize = 128 << 10;
 /// So many rows use a factor often enough to repay an aligned copy of it.
 const ROWS_WORTH_A_COPY: usize = 96;
 
-pub fn run<T: Real>(direction: Direction, sweep: &Sweep) -> Result<()> {
-    let pass = Pass::<T>::new(direction, sweep);
+pub fn run<T: Real>(sweep: &Sweep) -> Result<()> {
+    let pass = Pass::<T>::new(sweep);
     pass.plan.share(pass.plan.threads, |tasks| {
         let (mut carry, mut buffers) = Default::default();
         for task in tasks {
@@ -38,11 +38,14 @@ pub fn run<T: Real>(direction: Direction, sweep: &Sweep) -> Result<()> {
     })
 }
 
-/// Room for a window's factors, states, upstream gradients, prefixes and gradients.
+fn factors<'a, 'b>(leg: &'a Leg<'b>) -> &'a Operand<'b> {
+    leg.factors.as_ref().expect("matrices have factors")
+}
+
+/// Room for a window's factors, states, addends, prefixes and gradients.
 type Buffers = [Buffer; 5];
 
 struct Pass<'a, 'b, T> {
-    direction: Direction,
     sweep: &'a Sweep<'b>,
     plan: Plan,
     /// Threads on each task. If there are several, tasks take turns.
@@ -54,10 +57,10 @@ struct Pass<'a, 'b, T> {
 }
 
 impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
-    fn new(direction: Direction, sweep: &'a Sweep<'b>) -> Self {
-        let (factors, rows) = (sweep.factors(), sweep.rows);
-        let (size, parts, lanes) = (factors.matrix().0, factors.dtype().parts(), factors.lanes());
-        let products = if direction == Direction::Backward { 2 } else { 1 };
+    fn new(sweep: &'a Sweep<'b>) -> Self {
+        let (lead, rows) = (sweep.lead(), sweep.rows);
+        let (size, parts, lanes) = (lead.matrix().1, lead.dtype().parts(), lead.lanes());
+        let products = if sweep.legs[0].gradients.is_some() { 2 } else { 1 };
         let lines = (size * parts).div_ceil(T::LANES) * size;
         let work =
             [lanes, sweep.steps(), lines, parts, products].into_iter().fold(rows + 4, usize::saturating_mul);
@@ -69,14 +72,14 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         let bands = threads.div_ceil(products).min(sums / 8).min(rows / 2).max(1);
         let crew = threads.min(bands * products).min(sweep.steps() / (2 * shared_window));
         if lanes < crew {
-            let (plan, window) = (Plan::of_lanes(factors, 1, 1), shared_window);
-            return Self { direction, sweep, plan, crew, bands, window, real: PhantomData };
+            let (plan, window) = (Plan::of_lanes(lead, 1, 1), shared_window);
+            return Self { sweep, plan, crew, bands, window, real: PhantomData };
         }
         // A window is cut from whichever of time and lanes is contiguous.
         let room = steps_in(WINDOW_BYTES).max(1);
-        let window = if factors.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
-        let plan = Plan::of_lanes(factors, room / window, threads);
-        Self { direction, sweep, plan, crew: 1, bands: 1, window, real: PhantomData }
+        let window = if lead.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
+        let plan = Plan::of_lanes(lead, room / window, threads);
+        Self { sweep, plan, crew: 1, bands: 1, window, real: PhantomData }
     }
 
     fn band(&self, index: usize) -> Range<usize> {
@@ -84,24 +87,24 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
     }
 
     fn states<'c>(&self, buffer: &'c mut Buffer, at: &Region) -> Result<Rows<'c, T>> {
-        let (size, parts) = (self.sweep.factors().matrix().1, self.sweep.factors().dtype().parts());
-        Rows::new(buffer, [at.groups.len, at.steps, self.sweep.rows, size, parts])
+        let [rows, size, parts] = self.sweep.state();
+        Rows::new(buffer, [at.groups.len, at.steps, rows, size, parts])
     }
 
     fn task(&self, task: usize, carry: &mut Buffer, buffers: &mut Buffers) -> Result<()> {
-        let (sweep, region) = (self.sweep, |task| self.plan.region(self.sweep.factors(), task));
+        let (sweep, region) = (self.sweep, |task| self.plan.region(self.sweep.lead(), task));
         let (lanes, next) = (region(task), region((task + 1) % self.plan.tasks));
         let carry = self.states(carry, &lanes)?;
         let mut start = 0;
-        match (&sweep.first, self.direction) {
-            (Some(first), _) => copy(&carry.block(), &first.lane(&lanes)),
-            (None, Direction::Backward) => copy(&carry.block(), &carry.block().zeros()),
-            (None, _) if sweep.steps() == 0 => fill_identity(&carry.block()),
+        match &sweep.first {
+            Some(first) => copy(&carry.block(), &first.lane(&lanes)),
+            None if !sweep.course.multiplies_out() => copy(&carry.block(), &carry.block().zeros()),
+            None if sweep.steps() == 0 => fill_identity(&carry.block()),
             // The first product is a copy, since the identity would turn infinity into NaN.
-            (None, Direction::Forward { exclusive }) => {
-                copy(&carry.block(), &sweep.factors().block(&lanes));
-                match sweep.legs[0].out.as_ref().map(|out| out.block(&lanes)) {
-                    Some(out) if exclusive => fill_identity(&out),
+            None => {
+                copy(&carry.block(), &factors(&sweep.legs[0]).block(&lanes));
+                match sweep.legs[0].states.as_ref().map(|out| out.block(&lanes)) {
+                    Some(out) if sweep.course.exclusive => fill_identity(&out),
                     Some(out) => copy(&out, &carry.block()),
                     None => {}
                 }
@@ -124,9 +127,9 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         carry: Rows<T>,
         buffers: &mut Buffers,
     ) -> Result<()> {
-        let end = leg.factors.steps();
+        let end = leg.steps();
         // An adjoint of zero adds nothing, even against infinity or NaN, so it meets no product.
-        while self.direction == Direction::Backward
+        while self.sweep.course.backward
             && start < end
             && let zeros @ 1.. = carry.count_zeros()
         {
@@ -136,8 +139,12 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
                 });
             }
             let at = lanes.during(start..start + 1);
-            leg.out.iter().map(|out| out.block(&at)).for_each(|out| copy(&out, &out.zeros()));
-            leg.upstream.iter().for_each(|upstream| copy(&carry.block(), &upstream.block(&at)));
+            leg.states
+                .iter()
+                .chain(&leg.gradients)
+                .map(|out| out.block(&at))
+                .for_each(|out| copy(&out, &out.zeros()));
+            leg.addends.iter().for_each(|upstream| copy(&carry.block(), &upstream.block(&at)));
             start += 1;
         }
 
@@ -166,7 +173,7 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         })
     }
 
-    /// Going forward `Y[i] = Y[i-1] @ A[i]`.
+    /// Going forward `Y[i] = Y[i-1] @ A[i] + B[i]`.
     /// Going backward `S[i-1] = G[i-1] + S[i] @ A[i]ᴴ`, then `gradA[i] = Y[i-1]ᴴ @ S[i]`.
     fn window(
         &self,
@@ -177,39 +184,43 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         [a, b, c, d, e]: &mut Buffers,
     ) -> Result<()> {
         let turns: SmallVec<[_; 2]> = relays.iter().map(|relay| relay.turn(number)).collect();
-        let backward = self.direction == Direction::Backward;
-        let overwritten = |operand: &Operand| leg.out.as_ref().is_some_and(|out| out.aliases(operand));
-        let out = leg.out.as_ref().map(|out| out.block(at));
+        let backward = self.sweep.course.backward;
+        let overwritten =
+            |operand: &Operand| leg.states.iter().chain(&leg.gradients).any(|out| out.aliases(operand));
+        let gather = |operand: &Operand, block, buffer, copied| {
+            if copied || overwritten(operand) {
+                Rows::<T>::copied(block, buffer)
+            } else {
+                Rows::gather(block, buffer)
+            }
+        };
+        let out = leg.states.as_ref().map(|out| out.block(at));
 
-        let factors = if backward { leg.factors.block(at).transposed() } else { leg.factors.block(at) };
-        let copied = overwritten(&leg.factors) || self.sweep.rows >= ROWS_WORTH_A_COPY;
-        let factors = if copied { Rows::copied(factors, a)? } else { Rows::gather(factors, a)? };
+        let block = if backward { factors(leg).block(at).transposed() } else { factors(leg).block(at) };
+        let factors = gather(factors(leg), block, a, self.sweep.rows >= ROWS_WORTH_A_COPY)?;
         let states = match out {
             Some(out) if !backward => Rows::room_for(out, b)?,
             _ => self.states(b, at)?,
         };
-        let upstream =
-            leg.upstream.as_ref().map(|upstream| Rows::gather(upstream.block(at), c)).transpose()?;
+        let addends =
+            leg.addends.as_ref().map(|addends| gather(addends, addends.block(at), c, false)).transpose()?;
         for (band, turn) in turns.into_iter().enumerate() {
-            let (states, upstream) =
-                (states.rows(self.band(band)), upstream.map(|g| g.rows(self.band(band))));
-            self.cross(*turn.wait(), factors, upstream, states, &mut ahead);
+            let (states, addends) = (states.rows(self.band(band)), addends.map(|g| g.rows(self.band(band))));
+            self.cross(*turn.wait(), factors, addends, states, &mut ahead);
         }
 
-        match (out, &leg.prefixes) {
-            (Some(out), Some(prefixes)) => {
-                let mut left = prefixes.block(at);
-                if overwritten(prefixes) || left.dtype() != T::DTYPE {
-                    left = Rows::<T>::copied(left, d)?.block();
-                }
-                let (left, gradients) = (left.transposed(), Rows::room_for(out, e)?);
-                Product { out: gradients, left, right: states, addend: None, conjugate: Conjugate::Left }
-                    .run(&mut ahead);
-                gradients.scatter(&out);
+        if let (Some(out), Some(prefixes)) = (leg.gradients.as_ref().map(|out| out.block(at)), &leg.prefixes)
+        {
+            let mut left = prefixes.block(at);
+            if overwritten(prefixes) || left.dtype() != T::DTYPE {
+                left = Rows::<T>::copied(left, d)?.block();
             }
-            (Some(out), None) => states.scatter(&out),
-            (None, _) => {}
+            let (left, gradients) = (left.transposed(), Rows::room_for(out, e)?);
+            Product { out: gradients, left, right: states, addend: None, conjugate: Conjugate::Left }
+                .run(&mut ahead);
+            gradients.scatter(&out);
         }
+        out.inspect(|out| states.scatter(out));
         Ok(())
     }
 
@@ -219,20 +230,19 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         &self,
         carry: Rows<T>,
         factors: Rows<T>,
-        upstream: Option<Rows<T>>,
+        addends: Option<Rows<T>>,
         states: Rows<T>,
         ahead: &mut Lookahead,
     ) {
-        let conjugate =
-            if self.direction == Direction::Backward { Conjugate::Right } else { Conjugate::Neither };
+        let conjugate = if self.sweep.course.backward { Conjugate::Right } else { Conjugate::Neither };
         let mut multiply = |out: Rows<T>, left: Rows<T>, steps: Range<usize>| {
-            let (right, addend) = (factors.steps(steps.clone()), upstream.map(|g| g.steps(steps)));
+            let (right, addend) = (factors.steps(steps.clone()), addends.map(|g| g.steps(steps)));
             Product { out, left: left.block(), right, addend, conjugate }.run(ahead);
         };
         let len = states.block().len(Block::STEP);
         let (first, last) = (states.steps(0..1), states.steps(len - 1..len));
         let (earlier, later) = (states.steps(0..len - 1), states.steps(1..len));
-        if self.direction == (Direction::Forward { exclusive: false }) {
+        if !self.sweep.course.shows_before() {
             multiply(first, carry, 0..1);
             multiply(later, earlier, 1..len);
             copy(&carry.block(), &last.block());

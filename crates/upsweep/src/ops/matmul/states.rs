@@ -1,10 +1,9 @@
-//! The carry of both algebras of small matrices.
+//! The carry of the algebras of matrices on tiles.
 
 use num_traits::One;
 
-use super::Direction;
 use crate::kernel::{Layout, Tile};
-use crate::layout::Buffer;
+use crate::layout::{Buffer, Course};
 
 /// A matrix for each lane of some groups.
 #[derive(Default)]
@@ -18,15 +17,15 @@ pub struct States {
 }
 
 impl States {
-    /// Sets them to `first`, or else to the identity going forward and to zero going backward.
+    /// Sets them to `first`, or else to what the pass starts from.
     pub fn start<L: Layout>(
         &mut self,
-        direction: Direction,
+        course: Course,
         shape: [usize; 3],
         groups: usize,
         first: Option<Tile<L>>,
     ) {
-        let is_identity = first.is_none() && direction != Direction::Backward;
+        let is_identity = first.is_none() && course.multiplies_out();
         let tile = self.reshape(groups, shape);
         if is_identity {
             tile.fill_diagonal(L::Real::one())

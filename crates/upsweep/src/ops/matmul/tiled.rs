@@ -5,20 +5,19 @@
 
 use std::marker::PhantomData;
 
-use super::Direction;
 use super::states::States;
 use crate::error::Result;
 use crate::kernel::{Across, Lookahead, Real, Tile, Tiles, small};
-use crate::layout::{Block, Sweep};
+use crate::layout::{Block, Course, Schedule, Sweep};
 use crate::schedule::{self, Algebra, Summarize};
 
-pub fn run<T: Real>(direction: Direction, sweep: &Sweep) -> Result<()> {
-    let shape = [sweep.rows, sweep.factors().matrix().1, sweep.factors().dtype().parts()];
-    schedule::chunked(&Matrices::<T> { direction, shape, real: PhantomData }, sweep)
+pub fn run<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
+    let algebra = Matrices::<T> { course: sweep.course, shape: sweep.state(), real: PhantomData };
+    schedule::in_windows(&algebra, sweep, schedule)
 }
 
 struct Matrices<T> {
-    direction: Direction,
+    course: Course,
     /// Rows, columns and parts of a state.
     shape: [usize; 3],
     real: PhantomData<T>,
@@ -29,14 +28,15 @@ impl<T: Real> Algebra for Matrices<T> {
     type Carry = States;
 
     fn start(&self, carry: &mut States, groups: usize, first: Option<Tile<Across<T>>>) {
-        carry.start(self.direction, self.shape, groups, first);
+        carry.start(self.course, self.shape, groups, first);
     }
 
     fn sweep(&self, carry: &mut States, tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
         let fresh = std::mem::take(&mut carry.fresh);
-        match self.direction {
-            Direction::Forward { exclusive } => small::forward(&carry.tile(), tiles, exclusive, fresh, ahead),
-            Direction::Backward => small::backward(&carry.tile(), tiles, ahead),
+        if self.course.backward {
+            small::backward(&carry.tile(), tiles, ahead);
+        } else {
+            small::forward(&carry.tile(), tiles, self.course.exclusive, fresh, ahead);
         }
     }
 
@@ -55,12 +55,12 @@ impl<T: Real> Summarize for Matrices<T> {
         tiles: &Tiles<Across<T>>,
         ahead: &mut Lookahead,
     ) {
-        let (groups, [_, size, parts]) = (tiles.factors.len(Block::GROUP), self.shape);
+        let (groups, [_, size, parts]) = (tiles.groups, self.shape);
         scales.reshape::<Across<T>>(groups, [size, size, parts]).fill_diagonal(small::headroom());
-        self.sweep(scales, &Tiles { upstream: None, out: None, ..*tiles }, ahead);
+        self.sweep(scales, &Tiles { addends: None, ..tiles.inputs() }, ahead);
         addends.reshape::<Across<T>>(groups, self.shape).fill(None);
-        if tiles.upstream.is_some() {
-            self.sweep(addends, &Tiles { out: None, ..*tiles }, ahead);
+        if tiles.addends.is_some() {
+            self.sweep(addends, &tiles.inputs(), ahead);
         }
     }
 

@@ -1,0 +1,196 @@
+//! An operation with its options, as a Python object.
+
+use numpy::{PyArray1, PyArrayMethods};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use upsweep::raw::{Call, Inputs, Operation, Options};
+use upsweep::{Route, Schedule, Side, State};
+
+use crate::buffer::view;
+use crate::results::allocate;
+use crate::{Object, exception, wrong};
+
+/// The inputs of a call as Python orders them: the first, the second if there is one, and `initial`.
+type Arguments<'py> = (Object<'py>, Option<Object<'py>>, Option<Object<'py>>);
+
+/// An operation with those of its options that are not differentiable.
+#[pyclass(frozen, module = "upsweep._native")]
+pub struct Scan {
+    #[pyo3(get)]
+    name: &'static str,
+    operation: Operation,
+    options: Options<'static>,
+    offsets: Option<Py<PyArray1<usize>>>,
+}
+
+#[pymethods]
+impl Scan {
+    /// `detail` is `side`, `state` or `n`, for an operation that has one of them.
+    #[new]
+    #[pyo3(signature = (name, axis, reverse, exclusive, offsets, schedule, detail=None, route=None))]
+    #[expect(clippy::too_many_arguments, reason = "keywords would slow every call")]
+    fn new(
+        name: &str,
+        axis: &Object,
+        reverse: &Object,
+        exclusive: &Object,
+        offsets: Option<Py<PyArray1<usize>>>,
+        schedule: &Object,
+        detail: Option<&Object>,
+        route: Option<&Object>,
+    ) -> PyResult<Self> {
+        let none = axis.py().None().into_bound(axis.py());
+        let detail = detail.unwrap_or(&none);
+        let powers = || {
+            detail.extract().map_err(|_| PyValueError::new_err(wrong("n", detail, "an integer from 0 up")))
+        };
+        let state = || choice("state", detail, &[("vector", State::Vector), ("matrix", State::Matrix)]);
+        let (name, operation) = match name {
+            "cumprod" => ("cumprod", Operation::Cumprod),
+            "cumsum" => ("cumsum", Operation::Cumsum),
+            "linear_scan" => ("linear_scan", Operation::LinearScan),
+            "cummatmul" => ("cummatmul", Operation::Cummatmul),
+            "chain_matmul" => ("chain_matmul", Operation::ChainMatmul),
+            "matrix_powers" => ("matrix_powers", Operation::MatrixPowers(powers()?)),
+            "matrix_scan" => ("matrix_scan", Operation::MatrixScan(state()?)),
+            _ => return Err(PyValueError::new_err(format!("no operation is called {name:?}"))),
+        };
+        let routes = [("recurrence", Route::Recurrence), ("layers", Route::Layers)];
+        let options = Options {
+            axis: axis.extract().map_err(|_| PyTypeError::new_err(wrong("axis", axis, "a small integer")))?,
+            side: match operation {
+                Operation::Cummatmul | Operation::ChainMatmul => {
+                    choice("side", detail, &[("right", Side::Right), ("left", Side::Left)])?
+                }
+                _ => Side::Right,
+            },
+            reverse: flag("reverse", reverse)?,
+            exclusive: flag("exclusive", exclusive)?,
+            offsets: None,
+            schedule: choice("schedule", schedule, &SCHEDULES)?,
+            route: route.map_or(Ok(Route::Recurrence), |route| choice("route", route, &routes))?,
+        };
+        Ok(Self { name, operation, options, offsets })
+    }
+
+    /// The names of its inputs, without `initial`.
+    #[getter]
+    fn arguments(&self) -> Vec<&'static str> {
+        self.operation.arguments().into_iter().flatten().collect()
+    }
+
+    #[getter]
+    fn left(&self) -> bool {
+        self.options.side == Side::Left
+    }
+
+    #[getter]
+    fn has_vectors(&self) -> bool {
+        self.operation == Operation::MatrixScan(State::Vector)
+    }
+
+    /// The same scan with offsets of its own, which nobody can change before its backward pass.
+    fn frozen(scan: Bound<Self>) -> PyResult<Bound<Self>> {
+        let Some(offsets) = &scan.get().offsets else { return Ok(scan) };
+        let offsets = Some(offsets.call_method0(scan.py(), "copy")?.extract(scan.py())?);
+        Bound::new(scan.py(), Self { offsets, ..*scan.get() })
+    }
+
+    /// The same scan, showing the state before each step.
+    fn exclusive(&self, py: Python) -> Self {
+        Self { options: Options { exclusive: true, ..self.options }, ..self.copy(py) }
+    }
+
+    /// The same scan with `axis` counted from the end, where it now counts in `ndim` axes.
+    fn anchored(&self, py: Python, ndim: isize) -> Self {
+        let axis = self.options.axis.map(|axis| if axis < 0 { axis } else { axis - ndim });
+        Self { options: Options { axis, ..self.options }, ..self.copy(py) }
+    }
+
+    /// The same product of an input with `ndim` axes, once its numbers have become matrices.
+    fn on_matrices(&self, py: Python, ndim: isize) -> Self {
+        let Operation::Cumprod = self.operation else { return self.copy(py) };
+        let options =
+            Options { axis: Some(self.options.axis.unwrap_or(0).rem_euclid(ndim.max(1))), ..self.options };
+        Self { name: "cummatmul", operation: Operation::Cummatmul, options, ..self.copy(py) }
+    }
+
+    /// The result: `out`, or else a new NumPy array.
+    fn forward<'py>(&self, arguments: Arguments<'py>, out: Option<Object<'py>>) -> PyResult<Object<'py>> {
+        let (call, like) = (self.call(&arguments)?, &arguments.0);
+        let out = out.map_or_else(|| allocate(like, call.dtype(), &call.output_shape()), Ok)?;
+        let target = view(&out)?;
+        like.py().detach(|| call.forward(&target)).map_err(exception)?;
+        drop(target);
+        Ok(out)
+    }
+
+    /// New NumPy arrays of the gradients of the arguments. A recurrence finds only those that are `wanted`.
+    fn backward<'py>(
+        &self,
+        grad: &Object<'py>,
+        arguments: Arguments<'py>,
+        output: Option<Object<'py>>,
+        wanted: (bool, bool, bool),
+    ) -> PyResult<(Option<Object<'py>>, Option<Object<'py>>, Option<Object<'py>>)> {
+        let (call, like) = (self.call(&arguments)?, &arguments.0);
+        let is_product = call.inputs().addends.is_none();
+        let (wanted, mut gradients) =
+            (self.by_role([wanted.0 || is_product, wanted.1, wanted.2]), [None, None, None]);
+        for (index, input) in call.inputs().each().into_iter().enumerate() {
+            let shape = input.filter(|_| wanted[index]).map(|input| input.shape());
+            gradients[index] = shape.map(|shape| allocate(like, call.dtype(), &shape)).transpose()?;
+        }
+        let (grad, output) = (view(grad)?, output.as_ref().map(view).transpose()?);
+        let targets = views(gradients.each_ref().map(Option::as_ref))?;
+        like.py().detach(|| call.backward(&grad, output.as_ref(), &targets)).map_err(exception)?;
+        drop(targets);
+        Ok(self.by_role(gradients).into())
+    }
+}
+
+impl Scan {
+    fn call<'a>(&'a self, (first, second, initial): &'a Arguments) -> PyResult<Call<'a>> {
+        let inputs = views(self.by_role([Some(first), second.as_ref(), initial.as_ref()]))?;
+        // SAFETY: as for the other arrays of the call, the user's other threads must leave it alone.
+        let offsets = self
+            .offsets
+            .as_ref()
+            .map(|offsets| unsafe { offsets.bind(first.py()).as_slice() })
+            .transpose()?;
+        Call::new(self.operation, Options { offsets, ..self.options }, inputs).map_err(exception)
+    }
+
+    fn copy(&self, py: Python) -> Self {
+        Self { offsets: self.offsets.as_ref().map(|offsets| offsets.clone_ref(py)), ..*self }
+    }
+
+    /// From Python's order to factors, addends and `initial`, or back. A sum's one input is its addends.
+    fn by_role<T>(&self, [first, second, initial]: [T; 3]) -> [T; 3] {
+        if self.operation == Operation::Cumsum { [second, first, initial] } else { [first, second, initial] }
+    }
+}
+
+const SCHEDULES: [(&str, Schedule); 4] = [
+    ("auto", Schedule::Auto),
+    ("sequential", Schedule::Sequential),
+    ("hillis_steele", Schedule::HillisSteele),
+    ("blelloch", Schedule::Blelloch),
+];
+
+fn views<'a>(objects: [Option<&'a Object>; 3]) -> PyResult<Inputs<upsweep::raw::Array<'a>>> {
+    let [factors, addends, initial] = objects.map(|object| object.map(view).transpose());
+    Ok(Inputs { factors: factors?, addends: addends?, initial: initial? })
+}
+
+fn flag(argument: &str, value: &Object) -> PyResult<bool> {
+    value.extract().map_err(|_| PyTypeError::new_err(wrong(argument, value, "True or False")))
+}
+
+fn choice<T: Copy>(argument: &str, value: &Object, choices: &[(&str, T)]) -> PyResult<T> {
+    let given = value.extract::<&str>().unwrap_or_default();
+    choices.iter().find(|(name, _)| *name == given).map(|&(_, chosen)| chosen).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
+        PyValueError::new_err(wrong(argument, value, &names.join(" or ")))
+    })
+}

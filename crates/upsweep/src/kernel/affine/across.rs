@@ -1,0 +1,178 @@
+//! Recurrences with a lane in each element of a vector, or in each two: the plain loop, on vectors.
+
+use std::marker::PhantomData;
+
+use fearless_simd::{f64x8, mask64x8, prelude::*};
+
+use super::{Kernels, Numbers, Stepping};
+use crate::kernel::complex::{Conjugate, picked, swapped};
+use crate::kernel::simd::vectorized;
+use crate::kernel::vector::Real;
+use crate::kernel::views::Cursors;
+use crate::kernel::{Across, Lookahead, Tile, Tiles};
+use crate::layout::Course;
+
+/// With so many groups side by side in memory, it pays to read a whole step of them at a time.
+const MANY_GROUPS: usize = 3;
+
+/// How far ahead of itself that asks for memory.
+const LINES_AHEAD: usize = 48;
+
+impl<T: Real, const P: usize> Kernels for Across<T, P> {
+    const PARTS: usize = P;
+
+    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead) {
+        if how.course.backward {
+            vectorized!(simd => Lanes::<_, T, P, true>(simd, PhantomData).sweep(states, tiles, how, ahead));
+        } else {
+            vectorized!(simd => Lanes::<_, T, P, false>(simd, PhantomData).sweep(states, tiles, how, ahead));
+        }
+    }
+
+    fn summarize(
+        states: &mut [Numbers],
+        scales: &mut [Numbers],
+        tiles: &Tiles<Self>,
+        course: Course,
+        ahead: &mut Lookahead,
+    ) {
+        let how = Stepping { course, fresh: false, in_order: true };
+        if tiles.addends.is_some() {
+            Self::sweep(states, &tiles.inputs(), how, ahead);
+        }
+        if tiles.factors.is_some() {
+            Self::sweep(scales, &Tiles { addends: None, ..tiles.inputs() }, how, ahead);
+        }
+    }
+
+    fn load(states: &mut [Numbers], from: &Tile<Self>) {
+        vectorized!(simd => for (group, state) in states.iter_mut().enumerate() {
+            let [low, high] = T::widen(from.cursor(group, 0).load(simd));
+            state.0 = [low.to_array(), high.to_array()];
+        });
+    }
+
+    fn store(states: &[Numbers], to: &Tile<Self>) {
+        vectorized!(simd => for (group, Numbers([low, high])) in states.iter().enumerate() {
+            to.cursor(group, 0).store(T::narrow([f64x8::load_array(simd, *low), f64x8::load_array(simd, *high)]));
+        });
+    }
+}
+
+/// Numbers of `P` parts.
+#[derive(Clone, Copy)]
+struct Lanes<S, T, const P: usize, const BACKWARD: bool>(S, PhantomData<T>);
+
+/// A line, widened.
+type Wide<S> = [f64x8<S>; 2];
+
+#[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
+impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACKWARD> {
+    #[inline(always)]
+    fn sweep(
+        self,
+        states: &mut [Numbers],
+        tiles: &Tiles<Across<T, P>>,
+        how: Stepping,
+        ahead: &mut Lookahead,
+    ) {
+        let (marks, Stepping { course, fresh, .. }) = (tiles.marks(), how);
+        let starts = |step| (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
+        let by_steps = tiles.lie_by_steps();
+        if tiles.groups >= MANY_GROUPS && by_steps {
+            let steps_ahead = LINES_AHEAD.div_ceil(tiles.groups);
+            for step in 0..tiles.steps {
+                let starts = starts(step);
+                tiles.for_each_group(
+                    step,
+                    steps_ahead,
+                    #[inline(always)]
+                    |group, here| {
+                        let s = self.step(self.load(&states[group]), here, starts, course);
+                        Self::store(&mut states[group], s);
+                    },
+                );
+            }
+            return;
+        }
+        for (group, state) in states.iter_mut().enumerate() {
+            let mut s = self.load(state);
+            tiles.for_each_step(
+                group,
+                if by_steps { LINES_AHEAD } else { 0 },
+                #[inline(always)]
+                |step, here| {
+                    if !by_steps && step % 4 == 0 {
+                        ahead.fetch(if BACKWARD { 20 } else { 12 });
+                    }
+                    s = self.step(s, here, starts(step), course);
+                },
+            );
+            Self::store(state, s);
+        }
+    }
+
+    /// One step of one group, which `starts` a sequence or not. Everything is read before it is written.
+    #[inline(always)]
+    fn step(self, mut s: Wide<S>, here: Cursors<T>, starts: bool, course: Course) -> Wide<S> {
+        let (simd, zero) = (self.0, [f64x8::splat(self.0, 0.0); 2]);
+        let start = self.load(&Numbers::splat(if course.affine { 0.0 } else { 1.0 }, P));
+        if starts && !BACKWARD {
+            s = start;
+        }
+        let (mut next, mut g) = (s, zero);
+        if let Some(addends) = here.addends {
+            g = T::widen(addends.load(simd));
+        }
+        match here.factors {
+            _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
+            Some(factors) if starts && !course.affine => next = T::widen(factors.load(simd)),
+            Some(factors) => next = self.mul_add(T::widen(factors.load(simd)), s, g),
+            None => (0..T::HALVES).for_each(
+                #[inline(always)]
+                |half| next[half] += g[half],
+            ),
+        }
+        if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
+            let y = if starts { start } else { T::widen(prefixes.load(simd)) };
+            gradients.store(T::narrow(self.mul_add(y, s, zero)));
+        }
+        if let Some(states) = here.states {
+            states.store(T::narrow(if BACKWARD || course.exclusive { s } else { next }));
+        }
+        next
+    }
+
+    /// `x * s + g`. Going backward `x` is conjugated, and adds nothing where `s` is zero.
+    #[inline(always)]
+    fn mul_add(self, x: Wide<S>, s: Wide<S>, g: Wide<S>) -> Wide<S> {
+        let mut sum = g;
+        for half in 0..T::HALVES {
+            let (x, s, g) = (x[half], s[half], g[half]);
+            let mut dead: mask64x8<S> = s.simd_eq(0.0);
+            sum[half] = if P == 1 {
+                x.mul_add(s, g)
+            } else {
+                dead &= swapped(s).simd_eq(0.0);
+                let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
+                conjugate.join(picked(x, [0, 0]).mul_add(s, g), picked(x, [1, 1]) * s)
+            };
+            if BACKWARD {
+                sum[half] = dead.select(g, sum[half]);
+            }
+        }
+        sum
+    }
+
+    #[inline(always)]
+    fn load(self, Numbers([low, high]): &Numbers) -> Wide<S> {
+        [f64x8::load_array(self.0, *low), f64x8::load_array(self.0, *high)]
+    }
+
+    #[inline(always)]
+    fn store(numbers: &mut Numbers, wide: Wide<S>) {
+        for half in 0..T::HALVES {
+            numbers.0[half] = wide[half].to_array();
+        }
+    }
+}

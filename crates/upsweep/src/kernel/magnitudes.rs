@@ -1,0 +1,49 @@
+//! The range guard of the kernels that regroup numbers.
+
+use fearless_simd::{prelude::*, u8x64, u32x16, u64x8};
+
+use super::vector::{Real, splat};
+
+/// The least magnitude that is not zero, and the greatest, of 1 and all that was included.
+#[derive(Clone, Copy)]
+pub struct Magnitudes<V> {
+    /// Just below the least, and right only in its high 32 bits: enough to compare with a power of two.
+    pub least: V,
+    pub most: V,
+}
+
+impl<V> Magnitudes<V> {
+    #[inline(always)]
+    pub fn new<S: Simd>(simd: S) -> Self
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        Self { least: splat(simd, 1.0), most: splat(simd, 1.0) }
+    }
+
+    #[inline(always)]
+    pub fn include<S: Simd>(&mut self, value: V)
+    where
+        V: SimdFloat<S, Element: Real, ByteVector = u8x64<S>>,
+    {
+        // Magnitudes are ordered as their bits are, and taking one away sends zero to the top.
+        let magnitude = value.abs();
+        let below: u32x16<S> = match size_of::<V::Element>() {
+            4 => magnitude.bitcast::<u32x16<S>>() - 1,
+            _ => (magnitude.bitcast::<u64x8<S>>() - 1).bitcast(),
+        };
+        self.least = below.min(self.least.bitcast::<u32x16<S>>()).bitcast();
+        self.most = magnitude.max(self.most);
+    }
+
+    /// Whether no element's are further from 1 than `ratio`.
+    #[inline(always)]
+    pub fn are_within<S: Simd>(self, ratio: f64) -> bool
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (floor, ceiling): (V, V) =
+            (splat(self.most.token(), 1.0 / ratio), splat(self.most.token(), ratio));
+        (self.least.simd_ge(floor) & self.most.simd_le(ceiling)).all_true()
+    }
+}

@@ -1,0 +1,112 @@
+//! The choice of kernels for a pass.
+
+use super::{SHORTEST_RUN, affine, broadcast, cumprod, integer, matmul, prefixes, trees};
+use crate::algebra::DType;
+use crate::error::Result;
+use crate::kernel::Real;
+use crate::layout::{Backward, Forward, Job, Role, Route, Schedule, Sweep};
+
+/// Setting up a task takes as long as scanning a few thousand numbers side by side.
+const SMALLEST_TASK: usize = 8192;
+
+/// What decides how the passes of one call are run.
+#[derive(Clone, Copy, Debug)]
+pub struct Method {
+    dtype: DType,
+    schedule: Schedule,
+    route: Route,
+    /// Each factor and each state is one number.
+    numbers: bool,
+    affine: bool,
+    /// Whether the gradients of the factors and of the addends are broadcast, and so are added to.
+    pub sums: [bool; 2],
+}
+
+/// Calls a function that is generic in the type that kernels compute in.
+macro_rules! in_working_type {
+    ($dtype:expr, $module:ident::$function:ident $arguments:tt) => {
+        if $dtype.real() == DType::Float64 { $module::$function::<f64> $arguments } else { $module::$function::<f32> $arguments }
+    };
+}
+
+impl Method {
+    pub fn new(job: &Job, schedule: Schedule, route: Route) -> Self {
+        let sums = [Role::FactorsGrad, Role::AddendsGrad]
+            .map(|role| job[role].as_ref().is_some_and(|g| g.repeats()));
+        let (dtype, numbers, affine) =
+            (job.lead().dtype(), job.state() == (1, 1), job[Role::Addends].is_some());
+        Self { dtype, schedule, route, numbers, affine, sums }
+    }
+
+    pub fn run(&self, job: &Job) -> Result<()> {
+        match job[Role::Grad] {
+            None => self.forward(&job.forward()),
+            Some(_) => self.backward(&job.backward()),
+        }
+    }
+
+    pub fn forward(&self, pass: &Forward) -> Result<()> {
+        match self.dtype {
+            DType::Int64 => integer::forward(pass),
+            _ if self.schedule.is_tree() => trees::forward(pass, self.schedule),
+            dtype if self.is_range_safe() => in_working_type!(dtype, cumprod::forward(pass)),
+            dtype => in_working_type!(dtype, Self::sweep(self, pass.sweep())),
+        }
+    }
+
+    pub fn backward(&self, pass: &Backward) -> Result<()> {
+        let sums = self.sums != [false; 2];
+        match self.dtype {
+            _ if self.schedule.is_tree() => {
+                broadcast::whole(pass, self.sums, &|pass| trees::backward(pass, (self.schedule, self.route)))
+            }
+            dtype if self.is_range_safe() => in_working_type!(dtype, cumprod::backward(pass)),
+            _ if pass.lacks_prefixes() => prefixes::find_again(self, pass),
+            dtype => {
+                let run = |pass: &Backward| in_working_type!(dtype, Self::sweep(self, pass.sweep()));
+                if sums { broadcast::in_pieces(pass, self.sums, &run) } else { run(pass) }
+            }
+        }
+    }
+
+    /// Whether its kernels can start each sequence of `job` afresh by themselves, and are not slow at it.
+    pub fn restarts(&self, job: &Job) -> bool {
+        let lead = job.lead();
+        let lanes = lead.inner_axis().map(|axis| lead.axes()[axis].len * self.dtype.parts());
+        let fills_vectors =
+            lanes.map_or(self.dtype.parts() == 1, |lanes| lanes * self.dtype.working().real().size() >= 32);
+        let suits = match self.dtype {
+            DType::Int64 => false,
+            _ if self.numbers => fills_vectors,
+            dtype => in_working_type!(dtype, matmul::restarts(job)),
+        };
+        suits && !self.schedule.is_tree() && !job.reduces && job[Role::Initial].is_none()
+    }
+
+    /// Whether it would spend more on starting each lane than on marking them as sequences of one.
+    pub fn has_short_lanes(&self, job: &Job) -> bool {
+        let lead = job.lead();
+        let steps = lead.steps();
+        self.numbers
+            && lead
+                .inner_axis()
+                .map_or(steps < SHORTEST_RUN, |axis| steps * lead.axes()[axis].len < SMALLEST_TASK)
+    }
+
+    /// Whether it is a product of real numbers, which has kernels of its own.
+    fn is_range_safe(&self) -> bool {
+        self.numbers
+            && self.dtype.parts() == 1
+            && !self.affine
+            && self.schedule == Schedule::Auto
+            && !self.sums[0]
+    }
+
+    fn sweep<T: Real>(&self, sweep: Sweep) -> Result<()> {
+        if self.numbers {
+            affine::run::<T>(&sweep, self.schedule)
+        } else {
+            matmul::run::<T>(sweep, self.schedule)
+        }
+    }
+}
