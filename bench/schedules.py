@@ -54,11 +54,12 @@ def rounding() -> None:
         errors = [upsweep.cumsum(terms.astype(float), schedule=s) / exact - 1 for s in SCHEDULES]
         report(f"cumsum of {length:,} positive terms", [np.abs(error).max() / eps for error in errors])
 
-        x = np.exp(rng.standard_normal(length) / math.sqrt(length))
-        products = accumulate((int(v * 2.0**200) for v in x.tolist()), lambda y, v: y * v >> 200)
-        exact = np.array(list(products), float) / 2.0**200
-        errors = [upsweep.cumprod(x, schedule=s) / exact - 1 for s in SCHEDULES]
-        report(f"cumprod of {length:,} factors", [np.abs(error).max() / eps for error in errors])
+        random = np.exp(rng.standard_normal(length) / math.sqrt(length))
+        for kind, x in [("random", random), ("equal", np.full(length, 1 - 1 / length))]:
+            products = accumulate((int(v * 2.0**200) for v in x.tolist()), lambda y, v: y * v >> 200)
+            exact = np.array(list(products), float) / 2.0**200
+            errors = [upsweep.cumprod(x, schedule=s) / exact - 1 for s in SCHEDULES]
+            report(f"cumprod of {length:,} {kind} factors", [np.abs(error).max() / eps for error in errors])
 
 
 if __name__ == "__main__":

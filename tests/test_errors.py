@@ -1,5 +1,7 @@
 """A wrong call says what is wrong, and writes nothing."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 import torch
@@ -58,12 +60,12 @@ CALLS = [
     (lambda: cumsum(X, 1, offsets=[0, 2, 1, 3]), "offsets falls from 2 to 1"),
     (lambda: cumsum(X, 1, offsets=[0, -1, 3]), "offsets falls from 0 to -1"),
     (lambda: cumsum(X, 1, offsets=[]), "offsets is empty"),
-    (lambda: cumsum(X, 1, offsets=[0, 1.5, 3]), "offsets .* hold integers"),
-    (lambda: cumsum(X, 1, offsets=[[0, 3]]), "offsets .* must be 1-D"),
+    (lambda: cumsum(X, 1, offsets=[0, 1.5, 3]), "offsets .* list of integers"),
+    (lambda: cumsum(X, 1, offsets=[[0, 3]]), "offsets .* must be a 1-D"),
     (lambda: cumsum(X, 1, offsets=[0, 1, 3], initial=np.ones(3)), r"must broadcast to \[2, 2\]"),
     (lambda: linear_scan(X, np.ones(2), 0), "must broadcast together"),
     (lambda: linear_scan(X, 1.0), "axis is required"),
-    (lambda: linear_scan(X, None, 0), "missing"),
+    (lambda: linear_scan(X, None, 0), "b is missing"),
     (lambda: linear_scan(X, "b", 0), "b has dtype"),
     (lambda: matrix_scan(A, np.ones((5, 3))), r"b has shape \[5, 3\]"),
     (lambda: matrix_scan(A, np.ones(2)), r"b has shape \[2\]"),
@@ -79,6 +81,12 @@ CALLS = [
     (lambda: associative_scan(np.add, X, schedule="tree"), "schedule is 'tree'"),
     (lambda: associative_scan(lambda a, b: (a, b), X), "fn must return"),
     (lambda: associative_scan(lambda a, b: a.sum(), X), "fn must return"),
+    (lambda: cumsum(X, 1, offsets={0, 3}), "offsets is a set"),
+    (lambda: cumsum(X, 1, offsets=torch.zeros(2, device="meta")), "offsets is a Tensor"),
+    (lambda: backward.cumsum(None, X, 0), "grad has dtype object"),
+    (lambda: backward.cumsum(X, torch.ones(2, 3, requires_grad=True), 0), "x is a Tensor"),
+    (lambda: cumsum(deque([np.ma.masked_equal([1.0, 0.0], 0)]), 0), "mask"),
+    (lambda: associative_scan(np.add, [[1.0, 2.0], np.ma.masked_equal([1.0, 0.0], 0)]), "mask"),
     (lambda: upsweep.set_num_threads(0), "n is 0"),
     (lambda: upsweep.set_num_threads(-1), "n is -1"),
     (lambda: upsweep.set_simd_level("mmx"), "mmx"),

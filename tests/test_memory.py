@@ -27,6 +27,12 @@ def test_out_may_overlap_initial_or_one_factor(rng):
     assert_array_equal(upsweep.chain_matmul(a[:3], out=a[1]), expected)
 
 
+def test_out_may_overlap_the_offsets(rng):
+    offsets = np.r_[0, np.sort(rng.integers(3000, size=2998)), 3000]
+    expected = upsweep.cumsum(offsets, offsets=offsets)
+    assert_array_equal(upsweep.cumsum(offsets, offsets=offsets, out=offsets), expected)
+
+
 PEAK = """
 import numpy as np, upsweep
 def peak():
@@ -67,6 +73,7 @@ def test_workspace_does_not_grow(op, call, results, size):
         ("upsweep.cummatmul(a, out=a, offsets=np.r_[0, 3 : len(a) : 50, len(a)])", 0),
         ("upsweep.linear_scan(0.5, a, 0, out=a)", 0),
         ("upsweep.matrix_scan(a[0].copy(), a, state='matrix', out=a)", 0),
+        ("upsweep.linear_scan(np.broadcast_to(np.float32(1), a.shape), a, 0, out=a)", 0),
         ("upsweep.backward.linear_scan(grad, 0.5, a, 0)", 1),
         ("upsweep.backward.matrix_scan(grad.reshape(-1, 40), a[0], a.reshape(-1, 40))", 1),
         ("upsweep.backward.matrix_powers(grad, a[0], len(a))", 0.05),

@@ -19,6 +19,7 @@ from fractions import Fraction
 import balance
 import numpy as np
 import pytest
+import torch
 import upsweep
 from hypothesis import given
 from hypothesis import strategies as st
@@ -199,6 +200,8 @@ def test_an_empty_set_gives_an_empty_order(method):
     [
         ({"A": ["kiwi", "fig", "kiwi"]}, ValueError, "A repeats the tag 'kiwi', at 0 and 2"),
         ({"T": [1, 1.0]}, ValueError, "T repeats the tag 1.0"),
+        ({"A": torch.tensor([1, 1, 2])}, ValueError, "A repeats the tag 1"),
+        ({"A": np.array([math.nan, math.nan])}, ValueError, "A holds .*nan"),
         ({"H": [[1]]}, TypeError, r"H holds \[1\].*hashable"),
         ({"H": 3}, TypeError, "H is 3, but must be an iterable"),
         ({"A": {1, "x"}}, TypeError, "A is a set whose tags cannot be sorted"),

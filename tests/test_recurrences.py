@@ -143,3 +143,19 @@ def test_empty_sequences_and_empty_input(via):
     assert via.forward("chain_matmul", a[:0], offsets=[0]).shape == (0, 1, 1)
     assert via.forward("cumsum", np.ones(0), offsets=[0, 0]).shape == (0,)
     assert via.gradients("linear_scan", np.ones(0), np.ones(1), np.ones(0))[0].tolist() == [0]
+
+
+@pytest.mark.parametrize("size", [3, 8, 70])
+@pytest.mark.parametrize("per_step", [False, True])
+def test_padding_adds_nothing_where_lanes_share_their_gates(via, rng, size, per_step):
+    a, (b, grad) = (
+        rng.standard_normal((*[40] * per_step, size, size)) / size,
+        rng.standard_normal((2, 5, 40, size)),
+    )
+    grad[0, 3:], grad[:, 38:] = 0, 0
+    expected = oracles.gradients("matrix_scan", grad, a, b, axis=1)
+    b[0, 3:], b[:, 38:] = nan, inf
+    if per_step:
+        a[38:] = nan
+    for got, truth in zip(via.gradients("matrix_scan", grad, a, b), expected, strict=True):
+        assert_allclose(got, truth, atol=1e-12)

@@ -72,3 +72,14 @@ def test_nests_and_lists(rng):
     assert_allclose(found[0], upsweep.cummatmul(a))
     assert (found[1], found[2][0].tolist()) == (None, [0, 1, 3, 6, 10])
     assert not np.shares_memory(upsweep.associative_scan(np.add, x[:1]), x)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_first_gate_that_is_not_finite_spreads_as_in_the_loop(schedule):
+    h = upsweep.linear_scan([np.inf, 1, 1, 1], np.ones(4), offsets=[0, 1, 4], schedule=schedule)
+    assert_array_equal(h, [np.nan, 1, 2, 3])
+
+
+def test_a_tree_that_does_not_fit_is_a_memory_error():
+    with pytest.raises(MemoryError):
+        upsweep.chain_matmul(np.broadcast_to(np.eye(2), (2**50, 2, 2)), schedule="blelloch")

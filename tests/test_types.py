@@ -149,3 +149,40 @@ def test_each_gradient_has_the_type_of_its_input():
 def test_anything_array_like(rng, view, axis):
     x = view(rng.uniform(0.5, 1.5, (35, 67)))
     assert_allclose(upsweep.cumprod(x, axis), np.cumprod(x, axis), rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("schedule", ["auto", "blelloch"])
+def test_scalars_are_not_rounded_to_half_precision(dtype, schedule):
+    gate, ones = torch.tensor(0.9999, requires_grad=True), torch.ones(300, dtype=dtype)
+    half, full = (upsweep.linear_scan(gate, b, initial=0.5, schedule=schedule) for b in (ones, ones.float()))
+    assert torch.equal(half, full.to(dtype))
+    torch.testing.assert_close(*(torch.autograd.grad(h[-1], gate) for h in (half, full)))
+    assert torch.equal(upsweep.linear_scan(0.9999, ones, initial=0.5, schedule=schedule, out=ones), half)
+
+
+def test_scalars_beside_half_precision_arrays():
+    x = np.full(2, 2.0**-10, np.float16)
+    assert upsweep.cumprod(x, initial=2.0**20).tolist() == [1024, 1]
+    assert upsweep.backward.cumprod(x, x, initial=2.0**20)[0].tolist() == [1025, 1]
+    assert upsweep.linear_scan(0.5, x.astype(ml_dtypes.bfloat16)).dtype == ml_dtypes.bfloat16
+
+
+def test_a_failure_leaves_no_stale_bytes_or_versions():
+    x = np.array([3, 2**62, 5], ">i8")
+    with pytest.raises(OverflowError):
+        upsweep.cumprod(x, out=x)
+    assert x.tolist() == [3, 2**62, 5]
+    out = torch.full((3,), 7)
+    loss = (torch.ones(3, requires_grad=True) * out).sum()
+    with pytest.raises(OverflowError):
+        upsweep.cumprod(torch.tensor(x.tolist()), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_any_container_of_tensors_is_stacked():
+    weights = torch.nn.ParameterList([torch.eye(2), torch.eye(2)])
+    assert upsweep.cummatmul(weights).requires_grad
+    assert upsweep.cummatmul([weights[0], [[1.0, 0], [0, 1.0]]]).dtype == torch.float32
+    assert upsweep.associative_scan(torch.add, list(weights[0][0])).requires_grad

@@ -5,6 +5,7 @@ Each combines elements in the same brackets as its namesake in Rust, a whole rou
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 
 from . import _nest
 from ._dispatch import has_tensors
+from ._numpy import holds
 
 if TYPE_CHECKING:
     from ._options import Schedule
@@ -52,10 +54,13 @@ def associative_scan(
     if not callable(fn):
         raise TypeError(f"fn is {fn!r}, but must be a function of two arguments")
     leaves, build = _nest.flatten(xs)
-    if any(isinstance(leaf, np.ma.MaskedArray) for leaf in leaves):
+    if holds(leaves, np.ma.MaskedArray):
         raise TypeError("xs holds a masked array, but must have no mask; use its filled() method")
-    xp: Any = sys.modules["torch"] if has_tensors(*leaves) else np
-    leaves = [np.asarray(leaf) if xp is np else xp.as_tensor(leaf) for leaf in leaves]
+    xp: Any = sys.modules["torch"] if has_tensors(leaves) else np
+    if xp is np:
+        leaves = list(map(np.asarray, leaves))
+    else:
+        leaves = [importlib.import_module("._tensors", __package__).stack("xs", leaf) for leaf in leaves]
     shapes = [tuple(leaf.shape) for leaf in leaves]
     fits = isinstance(axis, (int, np.integer)) and all(-len(shape) <= axis < len(shape) for shape in shapes)
     if not fits or len({shape[axis] for shape in shapes}) != 1:

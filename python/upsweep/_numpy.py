@@ -1,5 +1,7 @@
 """NumPy arrays, and anything else array-like."""
 
+from collections.abc import Mapping
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -12,29 +14,41 @@ Array = NDArray[Any]
 
 INEXACT = frozenset(map(np.dtype, ["float16", "float32", "float64", "complex64", "complex128"]))
 INT64 = np.dtype("int64")
+FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
 SCALARS = (bool, int, float, complex)
 
 
 def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Array:
     arguments = x, b, initial
-    if not _are_ready(x, b, initial):
+    if _are_ready(x, b, initial):
+        dtype = x.dtype
+    else:
         names, arrays, dtype = _promote(scan, arguments)
         arguments = _cast_all(names, arrays, dtype)
-        x = arguments[0]
     if out is None:
         return scan.forward(arguments, None)
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out is a {type(out).__name__}, but must be a NumPy array without a mask")
-    if out.dtype.newbyteorder("=") != x.dtype:
-        raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {x.dtype}")
-    scan.forward(arguments, out.view(x.dtype))
-    return out if out.dtype.isnative else out.byteswap(inplace=True)
+    if out.dtype.newbyteorder("=") != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
+    if out.dtype.isnative:
+        return scan.forward(arguments, out)
+    # Through a copy, so that a failure leaves no bytes in the wrong order.
+    native = out.astype(dtype)
+    native.flags.writeable = out.flags.writeable
+    np.copyto(out, scan.forward(arguments, native))
+    return out
 
 
 def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, output: Any) -> Any:
     arguments, wanted = (x, b, initial), (True, True, True)
-    if _are_ready(x, b, initial) and _are_ready(x, grad, None) and _are_ready(x, output, None):
+    if (
+        grad is not None
+        and _are_ready(x, b, initial)
+        and _are_ready(x, grad, None)
+        and _are_ready(x, output, None)
+    ):
         found = scan.backward(grad, arguments, output, wanted)
         return found[0] if b is None else found[:2]
     names, arrays, dtype = _promote(scan, arguments)
@@ -64,26 +78,35 @@ def as_offsets(offsets: Any) -> NDArray[np.uintp] | None:
     """`offsets` as the native module reads them. It checks their values."""
     if offsets is None:
         return None
-    array = as_array("offsets", offsets.detach() if hasattr(offsets, "detach") else offsets)
+    expected = "a 1-D array or list of integers, on the CPU"
+    try:
+        array = as_array("offsets", offsets)
+    except TypeError as error:
+        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be {expected}") from error
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError(
-            f"offsets has shape {array.shape} and dtype {array.dtype}, but must be 1-D and hold integers"
-        )
+        raise TypeError(f"offsets has shape {array.shape} and dtype {array.dtype}, but must be {expected}")
     return np.require(array, np.intp, ["C", "A"]).view(np.uintp)
 
 
+@cache
+def is_container(kind: type) -> bool:
+    """Whether NumPy would read such a value item by item, as it does a list."""
+    is_whole = hasattr(kind, "__array__") or issubclass(
+        kind, (str, bytes, bytearray, memoryview, range, Mapping)
+    )
+    return not is_whole and hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+
+
 def holds(value: Any, kind: type) -> bool:
-    """Whether `value` is a `kind`, or nested lists with one in them."""
-    if not isinstance(value, (list, tuple)):
-        return isinstance(value, kind)
-    level: Any = value
-    for _ in range(64):  # no array is deeper, but a list may contain itself
+    """Whether `value` is a `kind`, or nested containers with one in them."""
+    level: Any = [value]
+    for _ in range(65):  # no array is deeper, but a list may contain itself
         types = set(map(type, level))
         if any(issubclass(found, kind) for found in types):
             return True
-        if types.isdisjoint((list, tuple)):
+        if not (containers := set(filter(is_container, types))):
             break
-        level = list(chain.from_iterable(item for item in level if type(item) in (list, tuple)))
+        level = list(chain.from_iterable(item for item in level if type(item) in containers))
     return False
 
 
@@ -96,6 +119,10 @@ def as_array(name: str, value: Any) -> Array:
             value = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} is ragged, but must be a rectangular array: {error}") from None
+        except RuntimeError as error:
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, but must convert to a NumPy array: {error}"
+            ) from None
     array: Array = value
     dtype = array.dtype
     if (
@@ -134,8 +161,12 @@ def _promote(scan: Scan, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], l
 
 
 def _cast_all(names: tuple[str, ...], arrays: list[Any], dtype: np.dtype[Any]) -> Any:
+    """Beside half precision, a scalar is kept in float32: a discount of 0.999 would round to 1."""
+    wide = FLOAT32 if dtype.itemsize == 2 else dtype
     pairs = zip(names, arrays, strict=True)
-    return tuple(None if array is None else _cast(name, array, dtype) for name, array in pairs)
+    return tuple(
+        None if array is None else _cast(name, array, dtype if array.ndim else wide) for name, array in pairs
+    )
 
 
 def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
@@ -145,7 +176,14 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype}, but must be real, as the result is")
     if array.dtype.kind == "u" and dtype == INT64 and array.max(initial=0) > np.iinfo(INT64).max:
         raise OverflowError(f"{name} does not fit int64; convert it to a floating-point type")
+    if 0 in array.strides:  # it stays broadcast
+        return np.broadcast_to(array[distinct(array.strides)].astype(dtype), array.shape)
     return array.astype(dtype)
+
+
+def distinct(strides: tuple[int, ...]) -> tuple[slice, ...]:
+    """The index that takes each element of a broadcast array once."""
+    return tuple(slice(None if stride else 1) for stride in strides)
 
 
 def _as_gradient_of(array: Array, gradient: Array, is_scalar: bool) -> Array:

@@ -106,7 +106,7 @@ class BalancedOrder(Sequence[tuple[_A, _H, _T]]):
     """What `balanced_order` returns: an immutable, picklable sequence of triples.
 
     `len`, indexing, slicing, `in`, `index` and `count` take constant time. Two orders are equal if
-    they are the same slice of calls with equal tags and options.
+    they are the same slice of calls with equal tags and options. A long range equals only a range.
 
     Examples:
         >>> order = upsweep.balanced_order("xy", range(3), range(4))

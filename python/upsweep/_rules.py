@@ -44,7 +44,7 @@ def _of_product(run: Run, xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, di
     numbers, ndim = scan.name == "cumprod", x.ndim
     if numbers:
         x, dx, initial, dinitial = (
-            v if v is None else v[..., None, None] for v in (x, dx, initial, dinitial)
+            v[..., None, None] if getattr(v, "ndim", 0) else v for v in (x, dx, initial, dinitial)
         )
     size = x.shape[-1]
     if initial is None:
@@ -56,7 +56,7 @@ def _of_product(run: Run, xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, di
     shape[along] = size
     if initial.ndim < 2:
         shape[across] = size
-    start = xp.concatenate([xp.broadcast_to(v, shape) for v in (initial, dinitial)], along)
+    start = xp.concatenate([v + xp.zeros(shape, dtype=x.dtype) for v in (initial, dinitial)], along)
     duals = run(scan.on_matrices(ndim), _dual(xp, x, dx, along, across), None, start)
     result = duals[..., size:, :] if scan.left else duals[..., size:]
     return result[..., 0, 0] if numbers else result

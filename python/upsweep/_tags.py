@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, MappingView, Sequence, Set
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from ._dispatch import has_tensors
+
 # A range up to this long is written out, since a tuple and a dict are faster to look things up in.
 _SHORT_RANGE = 1024
 
@@ -25,6 +27,8 @@ def read_tags(name: str, given: Iterable[Any]) -> Tags:
         if given[sys.maxsize :]:
             raise ValueError(f"{name} is {given!r}, whose size overflows: it must be at most {sys.maxsize}")
         return Tags(given, lambda tag: _number_in_range(given, tag))
+    # A tensor's items hash by identity, so repeats among them would go unseen.
+    given = given.tolist() if has_tensors(given) and hasattr(given, "tolist") else given
     values = tuple(iterate(name, given, "an iterable of tags, such as a list or a range"))
     # A set has no order of its own, unless it is also a sequence or the keys of a dict.
     if isinstance(given, Set) and not isinstance(given, Sequence | MappingView):
@@ -35,6 +39,8 @@ def read_tags(name: str, given: Iterable[Any]) -> Tags:
             first = numbers.setdefault(tag, number)
         except TypeError as error:
             raise TypeError(f"{name} holds {reprlib.repr(tag)}, but tags must be hashable") from error
+        if tag != tag:
+            raise ValueError(f"{name} holds {tag!r}, but each tag must equal itself")
         if first != number:
             raise ValueError(f"{name} repeats the tag {tag!r}, at {first} and {number}, but tags must differ")
     return Tags(values, numbers.__getitem__)

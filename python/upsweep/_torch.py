@@ -12,24 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _numpy, _rules
 from ._native import Scan
-
-INEXACT = frozenset(
-    [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
-)
-EXACT = frozenset(
-    [
-        torch.bool,
-        torch.int8,
-        torch.int16,
-        torch.int32,
-        torch.int64,
-        torch.uint8,
-        torch.uint16,
-        torch.uint32,
-        torch.uint64,
-    ]
-)
-
+from ._tensors import INEXACT, as_tensor, promote
 
 # The first input, the second of a recurrence, and `initial`.
 Point = Sequence[Any]
@@ -37,7 +20,7 @@ Point = Sequence[Any]
 
 def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor:
     if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and b.dtype is x.dtype))):
-        x, b, initial = _promote(scan, (x, b, initial))
+        x, b, initial = promote(_numpy.argument_names(scan), (x, b, initial))
     if out is not None:
         return _forward_into(scan, (x, b, initial), out)
     if _are_differentiated(x, b, initial):
@@ -46,14 +29,13 @@ def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor
 
 
 def _run(scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
-    return _adopt(scan.forward((_lend(x), _lend(b), _lend(initial)), None), x.dtype)  # type: ignore[return-value]
+    return _adopt(scan.forward((_lend(x), _lend(b), _lend(initial)), None))  # type: ignore[return-value]
 
 
 def _pull_back(scan: Scan, wanted: tuple[bool, ...], grad: Tensor, output: Tensor | None, *point: Any) -> Any:
     x, b, initial = point
     dx, db, dinitial = scan.backward(_lend(grad), (_lend(x), _lend(b), _lend(initial)), _lend(output), wanted)
-    dtype = x.dtype
-    return _adopt(dx, dtype), _adopt(db, dtype), _adopt(dinitial, dtype)
+    return _adopt(dx), _adopt(db), _adopt(dinitial)
 
 
 class _Scan(torch.autograd.Function):
@@ -136,18 +118,17 @@ def _forward_into(scan: Scan, point: Point, out: Any) -> Tensor:
     x, b, initial = point
     if not isinstance(out, Tensor):
         raise TypeError(f"out is a {type(out).__name__}, but must be a tensor, as the result is")
-    if _as_tensor("out", out).dtype != x.dtype:
-        raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {x.dtype}")
+    if as_tensor("out", out).dtype != (dtype := x.dtype if x.ndim or b is None else b.dtype):
+        raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
     if _are_differentiated(*point, out):
         raise ValueError(
             "out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()"
         )
     target = out.resolve_conj().resolve_neg()
-    scan.forward((_lend(x), _lend(b), _lend(initial)), to_dlpack(target))
-    if target is not out:
-        return out.copy_(target)
+    # First, since an integer overflow leaves part of it written.
     torch.autograd.graph.increment_version(out)
-    return out
+    scan.forward((_lend(x), _lend(b), _lend(initial)), to_dlpack(target))
+    return out if target is out else out.copy_(target)
 
 
 def _is_ready(value: Any) -> bool:
@@ -175,62 +156,9 @@ def _lend(tensor: Tensor | None) -> object:
     return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
 
 
-def _adopt(array: _numpy.Array | None, dtype: torch.dtype) -> Tensor | None:
+def _adopt(array: _numpy.Array | None) -> Tensor | None:
+    """NumPy has no bfloat16, so that comes as bits."""
     if array is None:
         return None
     tensor = torch.from_numpy(array)
-    return tensor.view(dtype) if dtype is torch.bfloat16 else tensor
-
-
-def _promote(scan: Scan, point: Point) -> Point:
-    """All as tensors of the result's type. Beside a tensor, Python numbers do not raise its precision."""
-    given = [
-        (index, name, value, _as_tensor(name, value))
-        for index, (name, value) in enumerate(zip(_numpy.argument_names(scan), point, strict=True))
-        if value is not None or not index
-    ]
-    operands = [
-        tensor
-        if _numpy.holds(value, Tensor) or (index < 2 and hasattr(value, "dtype"))
-        else tensor.new_zeros(()).item()
-        for index, _, value, tensor in given
-    ]
-    dtype = torch.int64
-    if any(tensor.dtype in INEXACT for *_, tensor in given):
-        first, *others = sorted(operands, key=lambda operand: -getattr(operand, "ndim", -1))
-        dtype = first.dtype  # type: ignore[union-attr]
-        for other in others:
-            dtype = torch.result_type(torch.empty([0] * first.ndim, dtype=dtype), other)  # type: ignore[union-attr]
-    tensors = {index: _cast(name, tensor, dtype) for index, name, _, tensor in given}
-    return [tensors.get(index) for index in range(3)]
-
-
-def _cast(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    if dtype not in INEXACT and dtype is not torch.int64:
-        raise TypeError(f"{name} promotes to dtype {dtype}; convert the inputs to complex64")
-    if (tensor.dtype, dtype) == (torch.uint64, torch.int64) and (tensor.view(dtype) < 0).any():
-        raise OverflowError(f"{name} does not fit int64; convert it to a floating-point type")
-    return tensor.to(dtype)
-
-
-def _as_tensor(name: str, value: Any) -> Tensor:
-    if not _numpy.holds(value, Tensor):
-        array = _numpy.as_array(name, value)
-        value = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-    elif not isinstance(value, Tensor):
-        items = [_as_tensor(name, item) for item in value]
-        if len(shapes := {tuple(item.shape) for item in items}) > 1:
-            raise ValueError(f"{name} has items of shapes {sorted(shapes)}, but they must have one shape")
-        value = torch.stack(items)
-    tensor: Tensor = value
-    if isinstance(tensor, torch.masked.MaskedTensor):
-        raise TypeError(f"{name} is a masked tensor, but must have no mask; use its to_tensor() method")
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError(
-            f"{name} is a {tensor.layout} tensor on {tensor.device}, but must be dense and on the CPU"
-        )
-    if tensor.dtype not in INEXACT and tensor.dtype not in EXACT:
-        raise TypeError(
-            f"{name} has dtype {tensor.dtype}, but must be integer, float16 or wider, or complex64 or wider"
-        )
-    return tensor
+    return tensor.view(torch.bfloat16) if tensor.dtype is torch.uint16 else tensor

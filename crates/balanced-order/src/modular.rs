@@ -76,9 +76,9 @@ impl Ring {
         Self { arcs, walkers_per_arc, cells_per_arc, by_cells: Divisor::new(cells_per_arc, walkers_per_arc) }
     }
 
-    /// The first cell, not yet reduced modulo `cells`, of the walker whose turn is `turn` in each round.
-    pub(crate) fn start(&self, turn: usize) -> usize {
-        let (time, arc) = turn.div_rem(&self.arcs);
+    /// The first cell, not yet reduced modulo `cells`, of a walker. In the proof, `time * arcs` is τ.
+    pub(crate) fn start(&self, walker: usize) -> usize {
+        let (time, arc) = walker.div_rem(&self.arcs);
         // The one place in an arc whose walker is exactly on a cell at this time.
         let place = self.by_cells.divide(self.walkers_per_arc - time);
         (time + place * self.cells_per_arc) / self.walkers_per_arc + arc * self.cells_per_arc

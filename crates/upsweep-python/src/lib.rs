@@ -20,7 +20,7 @@ fn wrong(argument: &str, value: &Object, expected: &str) -> String {
 fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::DType { .. } | Error::IntegerGradient => PyTypeError::new_err(message),
+        Error::DType { .. } | Error::Missing { .. } | Error::IntegerGradient => PyTypeError::new_err(message),
         Error::Overflow => PyOverflowError::new_err(message),
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         _ => PyValueError::new_err(message),

@@ -117,7 +117,11 @@ impl Scan {
 
     /// The result: `out`, or else a new NumPy array.
     fn forward<'py>(&self, arguments: Arguments<'py>, out: Option<Object<'py>>) -> PyResult<Object<'py>> {
-        let (call, like) = (self.call(&arguments)?, &arguments.0);
+        let call = self.call(&arguments)?;
+        // The result has the type of an input with axes.
+        let scalar_gate =
+            call.inputs().factors.as_ref().is_some_and(|factors| factors.dtype() != call.dtype());
+        let like = arguments.1.as_ref().filter(|_| scalar_gate).unwrap_or(&arguments.0);
         let out = out.map_or_else(|| allocate(like, call.dtype(), &call.output_shape()), Ok)?;
         let target = view(&out)?;
         like.py().detach(|| call.forward(&target)).map_err(exception)?;
@@ -133,25 +137,32 @@ impl Scan {
         output: Option<Object<'py>>,
         wanted: (bool, bool, bool),
     ) -> PyResult<(Option<Object<'py>>, Option<Object<'py>>, Option<Object<'py>>)> {
-        let (call, like) = (self.call(&arguments)?, &arguments.0);
+        let (call, py) = (self.call(&arguments)?, grad.py());
         let is_product = call.inputs().addends.is_none();
         let (wanted, mut gradients) =
             (self.by_role([wanted.0 || is_product, wanted.1, wanted.2]), [None, None, None]);
-        for (index, input) in call.inputs().each().into_iter().enumerate() {
-            let shape = input.filter(|_| wanted[index]).map(|input| input.shape());
-            gradients[index] = shape.map(|shape| allocate(like, call.dtype(), &shape)).transpose()?;
+        for (index, (input, like)) in
+            call.inputs().each().into_iter().zip(self.objects(&arguments)).enumerate()
+        {
+            if let (Some(input), Some(like), true) = (input, like, wanted[index]) {
+                gradients[index] = Some(allocate(like, input.dtype(), &input.shape())?);
+            }
         }
         let (grad, output) = (view(grad)?, output.as_ref().map(view).transpose()?);
         let targets = views(gradients.each_ref().map(Option::as_ref))?;
-        like.py().detach(|| call.backward(&grad, output.as_ref(), &targets)).map_err(exception)?;
+        py.detach(|| call.backward(&grad, output.as_ref(), &targets)).map_err(exception)?;
         drop(targets);
         Ok(self.by_role(gradients).into())
     }
 }
 
 impl Scan {
-    fn call<'a>(&'a self, (first, second, initial): &'a Arguments) -> PyResult<Call<'a>> {
-        let inputs = views(self.by_role([Some(first), second.as_ref(), initial.as_ref()]))?;
+    fn objects<'a, 'py>(&self, (first, second, initial): &'a Arguments<'py>) -> [Option<&'a Object<'py>>; 3] {
+        self.by_role([Some(first), second.as_ref(), initial.as_ref()])
+    }
+
+    fn call<'a>(&'a self, arguments @ (first, ..): &'a Arguments) -> PyResult<Call<'a>> {
+        let inputs = views(self.objects(arguments))?;
         // SAFETY: as for the other arrays of the call, the user's other threads must leave it alone.
         let offsets = self
             .offsets

@@ -59,9 +59,14 @@ fn schedules() {
     println!("\n| monoid, ms | auto | sequential | Hillis–Steele | Blelloch |\n|---|--:|--:|--:|--:|");
     for (steps, size) in [(20_000, 4), (1000, 64)] {
         let x = vec![Array2::eye(size); steps];
-        let times = [Schedule::Auto, Schedule::Sequential, Schedule::HillisSteele, Schedule::Blelloch].map(|schedule| {
-            format!("{:.1}", milliseconds(|| upsweep::associative_scan(Product(size)).schedule(schedule).apply(&x)))
-        });
+        let times = [Schedule::Auto, Schedule::Sequential, Schedule::HillisSteele, Schedule::Blelloch].map(
+            |schedule| {
+                format!(
+                    "{:.1}",
+                    milliseconds(|| upsweep::associative_scan(Product(size)).schedule(schedule).apply(&x))
+                )
+            },
+        );
         println!("| {steps} matrices of {size}×{size} | {} |", times.join(" | "));
     }
 }

@@ -1,7 +1,6 @@
 //! Everything that a call can get wrong.
 
 use crate::algebra::DType;
-use crate::layout::Operation;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,7 +13,7 @@ pub enum Error {
     #[error("axis is required, since {argument} has {ndim} dimensions; only 1-D input may leave it out")]
     MissingAxis { argument: &'static str, ndim: usize },
 
-    #[error("axis is {axis}, but {argument} of shape {shape:?} can only be scanned along {valid}")]
+    #[error("axis is {axis}, but {argument} of shape {shape:?} {valid}")]
     Axis { axis: isize, argument: &'static str, shape: Vec<usize>, valid: String },
 
     #[error("A has shape {shape:?}, but must hold square matrices, in the shape {expected}")]
@@ -32,8 +31,11 @@ pub enum Error {
     #[error("offsets {fault}, but must rise from 0 to {steps}, the length of the axis")]
     Offsets { fault: String, steps: usize },
 
-    #[error("an input or its gradient is missing, or is not one of {}", .operation.arguments().into_iter().flatten().collect::<Vec<_>>().join(" and "))]
-    Arguments { operation: Operation },
+    #[error("{argument} is missing, but this operation needs it")]
+    Missing { argument: &'static str },
+
+    #[error("{argument} was given, but this operation takes none")]
+    Unexpected { argument: &'static str },
 
     #[error("initial has shape {shape:?}, but must broadcast to {state:?}, the shape of one state")]
     Initial { shape: Vec<usize>, state: Vec<usize> },

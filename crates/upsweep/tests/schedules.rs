@@ -57,6 +57,23 @@ impl Monoid for &Counter {
     }
 }
 
+/// Counts each adjoint rule as work too.
+impl Adjoint for &Counter {
+    type Gradient = ();
+
+    fn pull_earlier(&self, _: &Counted, _: &Counted, (): &()) {
+        self.work.fetch_add(1, Relaxed);
+    }
+
+    fn pull_later(&self, _: &Counted, _: &Counted, (): &()) {
+        self.work.fetch_add(1, Relaxed);
+    }
+
+    fn add(&self, (): &(), (): &()) {}
+
+    fn zero(&self) {}
+}
+
 /// The work and the depth of a scan, which must be right.
 fn count(counter: &Counter, schedule: Schedule, len: usize) -> (usize, usize) {
     let input: Vec<_> = (0..len).map(|first| Counted { first, end: first + 1, depth: 0 }).collect();
@@ -81,6 +98,20 @@ fn work_and_depth_are_as_named() {
         let (chunk, (work, depth)) = (4 * n.isqrt().max(4), of(Auto));
         assert_eq!(work, 2 * n - n.div_ceil(chunk) - chunk.min(n));
         assert_eq!(depth, chunk.min(n) + n.div_ceil(chunk) - 2);
+    }
+}
+
+#[test]
+fn backward_work_is_twice_the_forward_work() {
+    let _pool = four_threads();
+    let input: Vec<_> = (0..1024).map(|first| Counted { first, end: first + 1, depth: 0 }).collect();
+    for (schedule, route) in SCHEDULES.into_iter().flat_map(|s| [(s, Route::Recurrence), (s, Route::Layers)])
+    {
+        let (counter, (forward, _)) = (Counter::default(), count(&Counter::default(), schedule, 1024));
+        associative_scan(&counter).schedule(schedule).route(route).backward(&[(); 1024], &input).unwrap();
+        // Each runs a forward pass first. A map that has met the far end needs no span any more.
+        let backward = counter.work.load(Relaxed) - forward;
+        assert_eq!(backward, 2 * forward, "{schedule:?}, {route:?}");
     }
 }
 

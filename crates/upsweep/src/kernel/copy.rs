@@ -131,6 +131,16 @@ pub fn copy_sequences(batch: &Operand, packed: &Operand, starts: &[usize], inwar
     }
 }
 
+/// Copies single steps: for each of `steps`, to the first from the second.
+pub fn copy_steps(to: &Operand, from: &Operand, steps: impl Iterator<Item = (usize, usize)>) {
+    let shifts: Vec<_> =
+        steps.map(|(a, b)| (to.axes()[TIME].offset(a), from.axes()[TIME].offset(b))).collect();
+    for (to, from) in to.during(0..1).blocks().zip(from.during(0..1).blocks()) {
+        // SAFETY: each step is checked to lie in its operand.
+        unsafe { copy_shifted(&to, &from, &shifts) };
+    }
+}
+
 /// Sets `keep` to zero at each of `starts`, and to one at its other steps.
 pub fn mark_starts(keep: &Operand, starts: impl Iterator<Item = usize>) {
     let keep = keep.lane(&Region::FIRST);

@@ -81,19 +81,30 @@ impl<'a, T: Real> Rows<'a, T> {
         Self { block: self.block.rows(range), ..self }
     }
 
-    pub fn group(self, group: usize) -> Self {
-        Self { block: self.block.at(Block::GROUP, group), ..self }
+    /// Whether the first row or column of each group's first matrix is finite.
+    pub fn is_finite_along(&self, axis: usize) -> bool {
+        let (groups, along) = (self.block.axes()[Block::GROUP], self.block.axes()[axis]);
+        (0..groups.len).all(|group| {
+            let first = self.block.address([group, 0, 0, 0, 0, 0]);
+            // SAFETY: the index is checked. A complex product spoils both parts.
+            let entry = |index| unsafe { first.offset(along.offset(index)).cast::<T>().read_unaligned() };
+            (0..along.len).fold(true, |finite, index| finite & entry(index).is_finite())
+        })
     }
 
-    /// How many groups have a first matrix of all zeros.
-    pub fn count_zeros(&self) -> usize {
-        let [groups, _, rows, cols, parts] = shape(&self.block);
-        let is_zero = |group: usize, row: usize| {
-            let start = self.block.address([group, 0, row, 0, 0, 0]).cast::<T>();
-            // SAFETY: a row is contiguous.
-            (0..cols * parts).all(|i| unsafe { start.add(i).read_unaligned() }.is_zero())
-        };
-        (0..groups).filter(|&group| (0..rows).all(|row| is_zero(group, row))).count()
+    /// For each row of its own that is zero, sets that row of `to` to that of `from`, or to zero.
+    #[cold]
+    pub fn where_zero(&self, to: Self, from: Option<Self>) {
+        let [groups, steps, rows, cols, parts] = shape(&self.block);
+        for index in 0..groups * steps * rows {
+            let (group, step, row) = (index / rows / steps, index / rows % steps, index % rows);
+            let of = |matrices: Self| {
+                matrices.block.at(Block::GROUP, group).at(Block::STEP, step).at(Block::ROW, row)
+            };
+            if (0..cols * parts).all(|i| self.block.get([group, step, row, i / parts, i % parts, 0]) == 0.0) {
+                copy(&of(to), &from.map_or(of(to).zeros(), of));
+            }
+        }
     }
 }
 

@@ -126,11 +126,13 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
                 for group in first..tiles.groups.min(first + TOGETHER) {
                     let (s, matrix) = (state.at(group, 0), factors.at(group, step));
                     let next = if WIDE { s.add(padded) } else { s };
-                    if starts && !course.backward {
-                        (0..self.vectors()).for_each(
-                            #[inline(always)]
-                            |v| store(s.add(v * V::LEN).cast(), zero),
-                        );
+                    for v in 0..if starts && !course.backward { self.vectors() } else { 0 } {
+                        let seed = if let Some(seeds) = prefixes {
+                            self.load(seeds.at(group, step), v)
+                        } else {
+                            zero
+                        };
+                        store(s.add(v * V::LEN).cast(), seed);
                     }
                     let live = !course.backward || (!starts && self.is_live(s));
                     if let (Some(prefixes), Some(gradients)) = (prefixes, gradients) {

@@ -20,7 +20,7 @@ mod transpose;
 mod vector;
 mod views;
 
-pub use copy::{clear, copy, copy_operand, copy_sequences, fill_identity, mark_starts};
+pub use copy::{clear, copy, copy_operand, copy_sequences, copy_steps, fill_identity, mark_starts};
 pub use environment::DefaultFloatMode;
 pub use lookahead::Lookahead;
 pub use simd::{set_simd_level, simd_level, simd_levels};

@@ -132,8 +132,12 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
             for lane in 0..LANES {
                 let a = self.load(factors, group + lane, step);
-                let before = if starts { self.identity() } else { y[lane] };
-                y[lane] = if starts { a } else { self.product::<NEITHER, false>(before, a) };
+                let (before, copies) = match tiles.prefixes {
+                    _ if !starts => (y[lane], false),
+                    Some(seeds) => (self.load(seeds, group + lane, step), false),
+                    None => (self.identity(), true),
+                };
+                y[lane] = if copies { a } else { self.product::<NEITHER, false>(before, a) };
                 if let Some(out) = out {
                     Self::store(out, group + lane, step, if exclusive { before } else { y[lane] });
                 }

@@ -97,8 +97,7 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     pub fn split<T: Real, const N: usize>(self, spans: Spans<S, T, N>) -> [Span<S>; N] {
         let mut pairs = [(self.splat(0.0), self.splat(0.0)); N];
         for k in 0..N {
-            let [low, high] = widen::<S, T>(spans[k]);
-            let (even, odd) = low.deinterleave(high);
+            let (even, odd) = T::unzip(spans[k]);
             pairs[k] = if REVERSE { (odd, even) } else { (even, odd) };
         }
         pairs
@@ -123,7 +122,8 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     pub fn join<T: Real, const N: usize>(self, pairs: [Span<S>; N]) -> Spans<S, T, N> {
         let mut spans = [[T::Line::splat(self.0, T::zero()); 2]; N];
         for k in 0..N {
-            spans[k] = narrow::<S, T>(self.woven(pairs[k]));
+            let (first, second) = pairs[k];
+            spans[k] = if REVERSE { T::zip(second, first) } else { T::zip(first, second) };
         }
         spans
     }

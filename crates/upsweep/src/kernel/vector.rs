@@ -22,6 +22,10 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
     fn narrow<S: Simd>(halves: [f64x8<S>; 2]) -> Self::Line<S>;
+
+    /// The even and the odd ones of the first 16 elements, widened.
+    fn unzip<S: Simd>(lines: [Self::Line<S>; 2]) -> (f64x8<S>, f64x8<S>);
+    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [Self::Line<S>; 2];
 }
 
 impl Real for f32 {
@@ -44,6 +48,21 @@ impl Real for f32 {
     fn narrow<S: Simd>([low, high]: [f64x8<S>; 2]) -> f32x16<S> {
         low.narrow(high)
     }
+
+    /// Shuffling the narrow numbers takes half the instructions.
+    #[inline(always)]
+    fn unzip<S: Simd>([line, _]: [f32x16<S>; 2]) -> (f64x8<S>, f64x8<S>) {
+        let (low, high) = line.split();
+        let (even, odd) = low.deinterleave(high);
+        even.combine(odd).widen()
+    }
+
+    #[inline(always)]
+    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [f32x16<S>; 2] {
+        let (even, odd) = even.narrow(odd).split();
+        let (low, high) = even.interleave(odd);
+        [low.combine(high); 2]
+    }
 }
 
 impl Real for f64 {
@@ -65,6 +84,16 @@ impl Real for f64 {
     #[inline(always)]
     fn narrow<S: Simd>([line, _]: [f64x8<S>; 2]) -> f64x8<S> {
         line
+    }
+
+    #[inline(always)]
+    fn unzip<S: Simd>([low, high]: [f64x8<S>; 2]) -> (f64x8<S>, f64x8<S>) {
+        low.deinterleave(high)
+    }
+
+    #[inline(always)]
+    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [f64x8<S>; 2] {
+        even.interleave(odd).into()
     }
 }
 

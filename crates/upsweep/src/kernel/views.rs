@@ -55,7 +55,8 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
     }
 
     /// The factors and addends of some steps. At the start of a sequence the factor is multiplied by
-    /// zero, and the addend is zero if it is `dropped`. `watch` sees each line of factors.
+    /// zero, and the addend is zero if it is `dropped`, or gains any seed.
+    /// `watch` sees each line of factors.
     #[inline(always)]
     pub fn maps<S: Simd, const N: usize>(
         self,
@@ -80,9 +81,15 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
             });
         }
         if let Some(keep) = self.keep {
-            for (x, (first, second)) in
-                x.iter_mut().zip(pairs.zeros::<T, N>(keep.load(pairs.0, steps, T::one())))
-            {
+            let starts = pairs.zeros::<T, N>(keep.load(pairs.0, steps, T::one()));
+            if let (Some(seeds), None) = (self.prefixes, self.gradients) {
+                let seeds = pairs.split::<T, N>(seeds.load(pairs.0, steps, T::zero()));
+                for (k, (first, second)) in starts.into_iter().enumerate() {
+                    g[k].0 = first.select(seeds[k].0.mul_add(x[k].0, g[k].0), g[k].0);
+                    g[k].1 = second.select(seeds[k].1.mul_add(x[k].1, g[k].1), g[k].1);
+                }
+            }
+            for (x, (first, second)) in x.iter_mut().zip(starts) {
                 *x = (first.select(x.0 * zero, x.0), second.select(x.1 * zero, x.1));
             }
         }
@@ -220,6 +227,19 @@ impl<'a, T: Real, const P: usize> Tile<'a, Across<T, P>> {
     pub fn cursor(&self, group: usize, step: usize) -> Cursor<'a, T> {
         let line = self.block().address([group, step, 0, 0, 0, 0]);
         Cursor { line, stride: 0, ahead: 0, borrow: PhantomData }
+    }
+
+    /// A cursor for each of `len` steps of a group from `start`, which looks so many steps `ahead`.
+    #[inline(always)]
+    pub fn column(
+        &self,
+        [group, start, len]: [usize; 3],
+        ahead: usize,
+    ) -> impl Fn(usize) -> Cursor<'a, T> + Copy {
+        let (first, steps) = (self.cursor(group, start), self.block().axes()[Block::STEP]);
+        assert!(len <= steps.len - start);
+        let (steps, ahead) = (Axis::new(len, steps.stride), ahead as isize * steps.stride);
+        move |step| Cursor { line: first.line.wrapping_offset(steps.offset(step)), ahead, ..first }
     }
 }
 

@@ -117,6 +117,11 @@ impl Array<'_> {
         }
     }
 
+    pub(crate) fn may_overlap_slice<T>(&self, slice: &[T]) -> bool {
+        let Range { start, end } = slice.as_ptr_range();
+        !self.is_empty() && self.span().start < end.addr() && start.addr() < self.span().end
+    }
+
     /// Whether two indices might lead to the same element.
     pub(super) fn may_repeat(&self) -> bool {
         let mut axes = self.axes.clone();

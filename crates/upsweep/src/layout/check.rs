@@ -22,13 +22,25 @@ pub struct Checked<'a> {
 impl<'a> Checked<'a> {
     pub fn new(operation: Operation, options: Options<'a>, inputs: Inputs<Array<'a>>) -> Result<Self> {
         let (names, arrays) = (operation.arguments(), inputs.each());
-        let (true, Some(first)) =
-            ((0..2).all(|i| names[i].is_some() == arrays[i].is_some()), arrays[0].or(arrays[1]))
-        else {
-            return Err(Error::Arguments { operation });
-        };
-        for (argument, array) in [("b", arrays[1]), ("initial", arrays[2])] {
-            array.map_or(Ok(()), |array| expect_dtype(argument, array, first.dtype))?;
+        for (index, role) in ["factors", "addends"].into_iter().enumerate() {
+            match (names[index], arrays[index]) {
+                (Some(argument), None) => return Err(Error::Missing { argument }),
+                (None, Some(_)) => return Err(Error::Unexpected { argument: role }),
+                _ => {}
+            }
+        }
+        let given = || arrays.into_iter().flatten();
+        let dtype = given()
+            .find(|array| !array.axes.is_empty())
+            .or(given().next())
+            .expect("one was checked for")
+            .dtype;
+        for (argument, array) in [names[0], names[1], Some("initial")].into_iter().zip(arrays) {
+            // A discount of 0.999 would round to 1 in bfloat16.
+            let is_wide = |array: &&Array| array.axes.is_empty() && array.dtype == dtype.working();
+            if let (Some(argument), Some(array)) = (argument, array.filter(|array| !is_wide(array))) {
+                expect_dtype(argument, array, dtype)?;
+            }
         }
         let shapes = Shapes::new(operation, &options, &inputs)?;
         if let Some(initial) =
@@ -36,7 +48,7 @@ impl<'a> Checked<'a> {
         {
             return Err(Error::Initial { shape: initial.shape().to_vec(), state: shapes.ends().to_vec() });
         }
-        Ok(Self { operation, options, dtype: first.dtype, inputs, shapes })
+        Ok(Self { operation, options, dtype, inputs, shapes })
     }
 
     pub fn output_shape(&self) -> Shape {
@@ -48,7 +60,7 @@ impl<'a> Checked<'a> {
     }
 
     pub fn forward(&self, out: &Array<'a>) -> Result<Job<'a>> {
-        self.expect_writable("out", out, &self.output_shape())?;
+        expect_writable("out", out, &self.output_shape(), self.dtype)?;
         let mut job = self.job();
         job[Role::Output] = Some(self.operand(out, self.operation.ranks()[1]));
         job.merge_batch_axes();
@@ -65,19 +77,21 @@ impl<'a> Checked<'a> {
             return Err(Error::IntegerGradient);
         }
         let shape = self.output_shape();
-        self.expect("grad", grad, &shape)?;
-        output.map_or(Ok(()), |output| self.expect("output", output, &shape))?;
+        expect("grad", grad, &shape, self.dtype)?;
+        output.map_or(Ok(()), |output| expect("output", output, &shape, self.dtype))?;
         for (gradient, input) in gradients.each().into_iter().zip(self.inputs.each()) {
             match (gradient, input) {
                 (Some(gradient), Some(input)) => {
-                    self.expect_writable("a gradient", gradient, &input.shape())?
+                    expect_writable("a gradient", gradient, &input.shape(), input.dtype)?
                 }
-                (Some(_), None) => return Err(Error::Arguments { operation: self.operation }),
+                (Some(_), None) => {
+                    return Err(Error::Unexpected { argument: "the gradient of a missing input" });
+                }
                 (None, _) => {}
             }
         }
         if self.inputs.addends.is_none() && gradients.factors.is_none() {
-            return Err(Error::Arguments { operation: self.operation });
+            return Err(Error::Missing { argument: "the gradient of the factors" });
         }
 
         // An output that was rounded to half precision would be rounded twice in the gradient.
@@ -135,20 +149,20 @@ impl<'a> Checked<'a> {
         let operand = Operand { data: array.data, dtype: array.dtype, axes, rows, cols, borrow: PhantomData };
         if self.options.reverse { operand.reversed() } else { operand }
     }
+}
 
-    fn expect(&self, argument: &'static str, array: &Array, shape: &[usize]) -> Result<()> {
-        if !array.axes.iter().map(|axis| &axis.len).eq(shape) {
-            return Err(Error::Shape { argument, shape: array.shape().to_vec(), expected: shape.to_vec() });
-        }
-        expect_dtype(argument, array, self.dtype)
+fn expect(argument: &'static str, array: &Array, shape: &[usize], dtype: DType) -> Result<()> {
+    if !array.axes.iter().map(|axis| &axis.len).eq(shape) {
+        return Err(Error::Shape { argument, shape: array.shape().to_vec(), expected: shape.to_vec() });
     }
+    expect_dtype(argument, array, dtype)
+}
 
-    fn expect_writable(&self, argument: &'static str, array: &Array, shape: &[usize]) -> Result<()> {
-        match array {
-            _ if !array.writable => Err(Error::Unwritable { argument, fault: "is read-only" }),
-            _ if array.may_repeat() => Err(Error::Unwritable { argument, fault: "overlaps itself" }),
-            _ => self.expect(argument, array, shape),
-        }
+fn expect_writable(argument: &'static str, array: &Array, shape: &[usize], dtype: DType) -> Result<()> {
+    match array {
+        _ if !array.writable => Err(Error::Unwritable { argument, fault: "is read-only" }),
+        _ if array.may_repeat() => Err(Error::Unwritable { argument, fault: "overlaps itself" }),
+        _ => expect(argument, array, shape, dtype),
     }
 }
 

@@ -21,15 +21,17 @@ pub enum Role {
     InitialGrad,
     /// Zero at each step that starts a sequence, and one at the others. It is the same for all lanes.
     Keep,
+    /// With that, the state before each step that starts a sequence. Elsewhere it holds anything.
+    Seeds,
 }
 
 impl Role {
-    pub const COUNT: usize = 9;
+    pub const COUNT: usize = 10;
 }
 
 const ROLES: [Role; Role::COUNT] = {
     use Role::*;
-    [Factors, Addends, Output, FactorsGrad, AddendsGrad, Grad, Initial, InitialGrad, Keep]
+    [Factors, Addends, Output, FactorsGrad, AddendsGrad, Grad, Initial, InitialGrad, Keep, Seeds]
 };
 
 /// Either pass of `X[i] = X[i-1] @ A[i] + B[i]`. Its operands have the same batch axes.
@@ -167,11 +169,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn forward(&self) -> Forward<'a> {
-        let [factors, addends, initial, keep, out] =
-            [Role::Factors, Role::Addends, Role::Initial, Role::Keep, Role::Output]
+        let [factors, addends, initial, keep, seeds, out] =
+            [Role::Factors, Role::Addends, Role::Initial, Role::Keep, Role::Seeds, Role::Output]
                 .map(|role| self[role].clone());
         let (states, last) = if self.reduces { (None, out) } else { (out, None) };
-        Forward { factors, addends, initial, keep, states, last, exclusive: self.exclusive }
+        Forward { factors, addends, initial, keep, seeds, states, last, exclusive: self.exclusive }
     }
 
     pub fn backward(&self) -> Backward<'a> {

@@ -119,9 +119,14 @@ fn scan_axis(argument: &'static str, axis: isize, shape: &[usize], rank: usize) 
         return Ok(index as usize);
     }
     let valid = match choices {
-        0 => "an axis, and it has none".to_owned(),
-        1 => format!("axis 0 or {}", -ndim),
-        _ => format!("axes 0 to {} or {} to {}", choices - 1, -ndim, choices - 1 - ndim),
+        0 => "has no axis to scan".to_owned(),
+        1 => format!("can only be scanned along axis 0 or {}", -ndim),
+        _ => format!(
+            "can only be scanned along axes 0 to {} or {} to {}",
+            choices - 1,
+            -ndim,
+            choices - 1 - ndim
+        ),
     };
     Err(Error::Axis { axis, argument, shape: shape.to_vec(), valid })
 }

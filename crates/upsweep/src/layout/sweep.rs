@@ -14,7 +14,7 @@ pub struct Leg<'a> {
     pub factors: Option<Operand<'a>>,
     /// `None` is zero. Going backward, these are upstream gradients.
     pub addends: Option<Operand<'a>>,
-    /// Backward only: the forward state before each factor.
+    /// The forward state before each step. Going forward, it is read only where a sequence starts.
     pub prefixes: Option<Operand<'a>>,
     /// Where the state at each step goes. Going backward, that is the gradient of its addend.
     pub states: Option<Operand<'a>>,
@@ -110,6 +110,7 @@ pub struct Forward<'a> {
     pub addends: Option<Operand<'a>>,
     pub initial: Option<Operand<'a>>,
     pub keep: Option<Operand<'a>>,
+    pub seeds: Option<Operand<'a>>,
     /// Where each `X[i]` goes, or `X[i-1]` if `exclusive`.
     pub states: Option<Operand<'a>>,
     pub exclusive: bool,
@@ -133,13 +134,14 @@ impl<'a> Forward<'a> {
 
     /// The inputs of some steps, which start from `initial`.
     pub fn piece(&self, steps: Range<usize>, initial: Option<Operand<'a>>) -> Self {
-        let [factors, addends, keep] = [&self.factors, &self.addends, &self.keep].map(|o| during(o, &steps));
-        Self { factors, addends, initial, keep, states: None, exclusive: self.exclusive, last: None }
+        let [factors, addends, keep, seeds] =
+            [&self.factors, &self.addends, &self.keep, &self.seeds].map(|o| during(o, &steps));
+        Self { factors, addends, initial, keep, seeds, states: None, exclusive: self.exclusive, last: None }
     }
 
     pub fn sweep(&self) -> Sweep<'a> {
-        let Self { factors, addends, initial: first, keep, states, last, .. } = self.clone();
-        let legs = smallvec![Leg { factors, addends, prefixes: None, states, gradients: None, keep }];
+        let Self { factors, addends, initial: first, keep, seeds: prefixes, states, last, .. } = self.clone();
+        let legs = smallvec![Leg { factors, addends, prefixes, states, gradients: None, keep }];
         Sweep { course: self.course(false), first, legs, last, rows: self.rows() }
     }
 
@@ -192,7 +194,13 @@ impl<'a> Backward<'a> {
         let mut pass = self.clone();
         let Self { forward, prefixes, upstream, terminal, factors_grad, addends_grad, initial_grad } =
             &mut pass;
-        let inputs = [&mut forward.factors, &mut forward.addends, &mut forward.initial, &mut forward.keep];
+        let inputs = [
+            &mut forward.factors,
+            &mut forward.addends,
+            &mut forward.initial,
+            &mut forward.keep,
+            &mut forward.seeds,
+        ];
         let others = [prefixes, upstream, terminal, factors_grad, addends_grad, initial_grad];
         for operand in inputs.into_iter().chain(others).flatten() {
             *operand = operand.narrow(axis, range.clone());

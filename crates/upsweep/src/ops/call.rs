@@ -16,17 +16,18 @@ const FEWEST_SHARING_LANES: usize = 4;
 pub struct Call<'a>(Checked<'a>);
 
 impl<'a> Call<'a> {
-    /// Checks the inputs against each other. They must have one type.
+    /// Checks the inputs against each other. They must have one type, but that one without axes may be
+    /// `f32` beside half precision.
     pub fn new(operation: Operation, options: Options<'a>, inputs: Inputs<Array<'a>>) -> Result<Self> {
         Checked::new(operation, options, inputs).map(Self)
     }
 
-    /// The type of the inputs, the result and the gradients.
+    /// The type of the result, and of its upstream gradient.
     pub fn dtype(&self) -> DType {
         self.0.dtype
     }
 
-    /// The inputs, whose shapes are those of their gradients.
+    /// The inputs, whose shapes and types are those of their gradients.
     pub fn inputs(&self) -> &Inputs<Array<'a>> {
         &self.0.inputs
     }
@@ -48,11 +49,12 @@ impl<'a> Call<'a> {
         let [factors, addends, initial] =
             self.0.inputs.each().map(|input| input.filter(|a| a.may_overlap(out)));
         if let (Some(_), Some(original)) = (initial, job[Role::Initial].clone()) {
-            copy_operand(job[Role::Initial].insert(saved.twin(&original, self.dtype())?), &original);
+            copy_operand(job[Role::Initial].insert(saved.twin(&original, original.dtype())?), &original);
         }
         let in_place = |role| !job.reduces && job[role] == job[Role::Output];
         let detour = (factors.is_some() && !in_place(Role::Factors))
-            || (addends.is_some() && !in_place(Role::Addends));
+            || (addends.is_some() && !in_place(Role::Addends))
+            || self.0.options.offsets.is_some_and(|offsets| out.may_overlap_slice(offsets));
         let destination = job[Role::Output].take_if(|_| detour);
         if let Some(destination) = &destination {
             job[Role::Output] = Some(separate.twin(destination, self.dtype())?);
@@ -93,7 +95,7 @@ impl<'a> Call<'a> {
             [(Role::FactorsGrad, &mut a), (Role::AddendsGrad, &mut b), (Role::InitialGrad, &mut c)]
         {
             let Some(total) = job[role].as_mut().filter(|gradient| gradient.repeats()) else { continue };
-            if dtype != self.dtype() {
+            if dtype != total.dtype() {
                 let wide = scratch.twin(total, dtype)?;
                 rounded.push((std::mem::replace(total, wide.clone()), wide));
             }
@@ -119,7 +121,7 @@ impl<'a> Call<'a> {
         if job.state().1 >= SMALLEST_SHARED_FACTOR {
             job.fold_lanes_into_rows(FEWEST_SHARING_LANES);
         }
-        let method = Method::new(&job, self.0.options.schedule, self.0.options.route);
+        let method = Method::new(&job, self.dtype(), &self.0.options);
         if let Some(sequences) = sequences {
             return ragged::run(&method, &job, sequences);
         }

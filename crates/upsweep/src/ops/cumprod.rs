@@ -22,7 +22,7 @@ pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
     let (gradient, mut scratch) =
         (pass.factors_grad.as_ref().expect("a product has a gradient"), Scratch::default());
     let prefixes = match &pass.prefixes {
-        Some(_) => return in_best_layout!(&pass.sweep(), Schedule::Auto, Adjoint { pass }),
+        Some(_) => return in_best_layout!(&pass.sweep(), Schedule::Auto, Gradient { pass }),
         // Each prefix waits where its gradient will go, unless that would round it.
         None if gradient.dtype() == T::DTYPE => gradient.clone(),
         None if gradient.lanes() * gradient.steps() <= SCRATCH_BUDGET => {
@@ -107,12 +107,12 @@ impl<L: Kernels> Summarize for Product<L> {
     }
 }
 
-struct Adjoint<'a, L> {
+struct Gradient<'a, L> {
     pass: &'a Backward<'a>,
     layout: PhantomData<L>,
 }
 
-impl<L: Kernels> Algebra for Adjoint<'_, L> {
+impl<L: Kernels> Algebra for Gradient<'_, L> {
     type Layout = L;
     type Carry = Vec<Adjoints>;
 
@@ -142,7 +142,7 @@ impl<L: Kernels> Algebra for Adjoint<'_, L> {
     }
 }
 
-impl<L: Kernels> Summarize for Adjoint<'_, L> {
+impl<L: Kernels> Summarize for Gradient<'_, L> {
     /// The map `s ↦ scale * s + addend`.
     type Summary = (Vec<Products>, Vec<Adjoints>);
 

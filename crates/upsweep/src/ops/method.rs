@@ -4,7 +4,7 @@ use super::{SHORTEST_RUN, affine, broadcast, cumprod, integer, matmul, prefixes,
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::Real;
-use crate::layout::{Backward, Forward, Job, Role, Route, Schedule, Sweep};
+use crate::layout::{Backward, Forward, Job, Options, Role, Route, Schedule, Sweep};
 
 /// Setting up a task takes as long as scanning a few thousand numbers side by side.
 const SMALLEST_TASK: usize = 8192;
@@ -30,11 +30,10 @@ macro_rules! in_working_type {
 }
 
 impl Method {
-    pub fn new(job: &Job, schedule: Schedule, route: Route) -> Self {
+    pub fn new(job: &Job, dtype: DType, &Options { schedule, route, .. }: &Options) -> Self {
         let sums = [Role::FactorsGrad, Role::AddendsGrad]
             .map(|role| job[role].as_ref().is_some_and(|g| g.repeats()));
-        let (dtype, numbers, affine) =
-            (job.lead().dtype(), job.state() == (1, 1), job[Role::Addends].is_some());
+        let (numbers, affine) = (job.state() == (1, 1), job[Role::Addends].is_some());
         Self { dtype, schedule, route, numbers, affine, sums }
     }
 
@@ -69,28 +68,30 @@ impl Method {
         }
     }
 
-    /// Whether its kernels can start each sequence of `job` afresh by themselves, and are not slow at it.
+    /// Whether its kernels can start each sequence of `job` afresh by themselves.
     pub fn restarts(&self, job: &Job) -> bool {
-        let lead = job.lead();
-        let lanes = lead.inner_axis().map(|axis| lead.axes()[axis].len * self.dtype.parts());
-        let fills_vectors =
-            lanes.map_or(self.dtype.parts() == 1, |lanes| lanes * self.dtype.working().real().size() >= 32);
         let suits = match self.dtype {
             DType::Int64 => false,
-            _ if self.numbers => fills_vectors,
+            _ if self.numbers => true,
             dtype => in_working_type!(dtype, matmul::restarts(job)),
         };
-        suits && !self.schedule.is_tree() && !job.reduces && job[Role::Initial].is_none()
+        // With `initial`, the adjoint of each first step must wait, unrounded, in a gradient.
+        let waits =
+            job[Role::Grad].is_none() || !self.affine || (job[Role::AddendsGrad].is_some() && !self.sums[1]);
+        let seeds = waits && !job.exclusive && !self.is_range_safe() && self.dtype == self.dtype.working();
+        suits && !self.schedule.is_tree() && (seeds || job[Role::Initial].is_none())
     }
 
-    /// Whether it would spend more on starting each lane than on marking them as sequences of one.
+    /// Whether its lanes are so short that they are faster as the marked sequences of one.
     pub fn has_short_lanes(&self, job: &Job) -> bool {
         let lead = job.lead();
-        let steps = lead.steps();
         self.numbers
-            && lead
-                .inner_axis()
-                .map_or(steps < SHORTEST_RUN, |axis| steps * lead.axes()[axis].len < SMALLEST_TASK)
+            && match lead.inner_axis().map(|axis| lead.axes()[axis].len) {
+                None => self.dtype.parts() == 1 && lead.steps() < SHORTEST_RUN,
+                Some(lanes) => {
+                    lanes * self.dtype.working().size() >= 32 && lanes * lead.steps() < SMALLEST_TASK
+                }
+            }
     }
 
     /// Whether it is a product of real numbers, which has kernels of its own.

@@ -31,7 +31,7 @@ pub fn backward(pass: &Backward, how: (Schedule, Route)) -> Result<()> {
 }
 
 fn scan<R: Ring>(pass: &Forward, schedule: Schedule) -> Result<()> {
-    each_lane::<R>(pass, |monoid, lane, mut maps| {
+    each_lane::<R>(pass, 2, |monoid, lane, mut maps| {
         slices::scan(schedule, &mut maps, monoid.cost(), |a, b| monoid.combine(a, b));
         // The state after so many steps. Before any, it may be zero or the identity.
         let write = |to: &Block, step: usize, steps: usize| {
@@ -49,7 +49,9 @@ fn scan<R: Ring>(pass: &Forward, schedule: Schedule) -> Result<()> {
 
 fn pull_back<R: Ring>(pass: &Backward, how: (Schedule, Route)) -> Result<()> {
     let (forward, steps) = (&pass.forward, pass.forward.steps());
-    each_lane::<R>(forward, |monoid, lane, maps| {
+    let layers =
+        if how == (Schedule::HillisSteele, Route::Layers) { (steps + 1).ilog2() as usize } else { 0 };
+    each_lane::<R>(forward, 8 + layers, |monoid, lane, maps| {
         let [upstream, terminal] = [&pass.upstream, &pass.terminal].map(|o| o.as_ref().map(|o| o.lane(lane)));
         // A gradient of zero is left out, so that it adds nothing even against NaN.
         let gradient = |taken: usize| match taken == steps {
@@ -60,7 +62,7 @@ fn pull_back<R: Ring>(pass: &Backward, how: (Schedule, Route)) -> Result<()> {
             }
         };
         let first = steps + 1 - maps.len();
-        let mut gradients = collect((first..steps + 1).map(|taken| constant(forward, gradient(taken))))?;
+        let mut gradients: Vec<_> = (first..=steps).map(|taken| constant(forward, gradient(taken))).collect();
         slices::pull_back(monoid, how, &maps, &mut gradients);
 
         let (start, each) = gradients.split_at(gradients.len() - steps);
@@ -76,9 +78,11 @@ fn pull_back<R: Ring>(pass: &Backward, how: (Schedule, Route)) -> Result<()> {
 }
 
 /// Visits each lane with its maps: that of `initial` if there is one, then one for each step.
-/// Threads take lanes if there are enough, and otherwise share each round.
+/// Threads take lanes if there are enough, and otherwise share each round. A visit keeps up to so
+/// many `copies` of them.
 fn each_lane<R: Ring>(
     pass: &Forward,
+    copies: usize,
     visit: impl Fn(&Composition<R>, &Region, Vec<Map<R>>) -> Result<()> + Sync,
 ) -> Result<()> {
     let (lead, size) = (pass.lead(), pass.lead().matrix().1);
@@ -86,6 +90,8 @@ fn each_lane<R: Ring>(
     let threads =
         pool::threads_for([lead.lanes(), pass.steps(), cost].into_iter().fold(4, usize::saturating_mul));
     let plan = Plan::of_lanes(lead, 1, if pool::is_balanced(lead.lanes(), threads) { threads } else { 1 });
+    let monoid = Composition::new(cost);
+    check_memory::<R>(pass, copies * plan.threads)?;
     plan.share(plan.threads, |tasks| {
         for lane in tasks.map(|task| plan.region(lead, task)) {
             let [factors, addends, initial] =
@@ -96,8 +102,12 @@ fn each_lane<R: Ring>(
                 }
                 None => constant(pass, initial.map(|initial| get(&initial, 0))),
             };
-            let maps = collect((0..pass.steps() + usize::from(initial.is_some())).map(map))?;
-            visit(&Composition::new(cost), &lane, maps)?;
+            let mut maps: Vec<_> = (0..pass.steps() + usize::from(initial.is_some())).map(map).collect();
+            // A recurrence starts from zero, which an infinite gate turns into NaN, as in the plain loop.
+            if let (None, Some(b), Some(first)) = (initial, addends, maps.first_mut()) {
+                *first = monoid.combine(&constant(pass, Some(get(&b.zeros(), 0))), first);
+            }
+            visit(&monoid, &lane, maps)?;
         }
         Ok(())
     })
@@ -117,11 +127,18 @@ fn constant<R>(pass: &Forward, state: Option<R>) -> Map<R> {
     }
 }
 
-fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    let mut all = Vec::new();
-    all.try_reserve_exact(items.len()).map_err(|_| Error::OutOfMemory { shape: vec![items.len()] })?;
-    all.extend(items);
-    Ok(all)
+/// Fails early unless there is memory for so many copies of a lane's maps. The schedules
+/// themselves cannot fail, as a user's monoid cannot.
+fn check_memory<R>(pass: &Forward, copies: usize) -> Result<()> {
+    let (size, rows) = (pass.lead().matrix().1, pass.rows());
+    let map_bytes = size_of::<Map<R>>() + if size * rows > 1 { 16 * size * (size + rows) } else { 0 };
+    let bytes = (pass.steps() + 1).saturating_mul(map_bytes).saturating_mul(copies);
+    let mut probe = Vec::<u8>::new();
+    probe
+        .try_reserve_exact(bytes)
+        .map_err(|_| Error::OutOfMemory { shape: vec![copies, pass.steps(), rows, size] })?;
+    std::hint::black_box(probe);
+    Ok(())
 }
 
 /// The row, column and part of each entry of a matrix.

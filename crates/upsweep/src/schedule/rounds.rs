@@ -15,6 +15,7 @@ pub struct Round {
 
 /// The rounds that leave each of `len` elements with its inclusive prefix.
 pub fn rounds(schedule: Schedule, len: usize) -> Vec<Round> {
+    assert!(schedule.is_tree());
     let distances: Vec<usize> =
         successors(Some(1_usize), |d| d.checked_mul(2)).take_while(|&d| d < len).collect();
     let round = |first: fn(usize) -> usize, stride: fn(usize) -> usize| {

@@ -118,7 +118,11 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
         let (simd, zero) = (self.0, [f64x8::splat(self.0, 0.0); 2]);
         let start = self.load(&Numbers::splat(if course.affine { 0.0 } else { 1.0 }, P));
         if starts && !BACKWARD {
-            s = start;
+            s = here.prefixes.map_or(
+                start,
+                #[inline(always)]
+                |seeds| T::widen(seeds.load(simd)),
+            );
         }
         let (mut next, mut g) = (s, zero);
         if let Some(addends) = here.addends {
@@ -126,7 +130,9 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
         }
         match here.factors {
             _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
-            Some(factors) if starts && !course.affine => next = T::widen(factors.load(simd)),
+            Some(factors) if starts && !course.affine && here.prefixes.is_none() => {
+                next = T::widen(factors.load(simd))
+            }
             Some(factors) => next = self.mul_add(T::widen(factors.load(simd)), s, g),
             None => (0..T::HALVES).for_each(
                 #[inline(always)]

@@ -74,7 +74,8 @@ fn one_by_one<T: Real, const REVERSE: bool>(
     for step in steps {
         let starts = runs.keep.is_some_and(|keep| keep.get(step) == 0.0);
         let (x, g) = (runs.factors.map_or(1.0, |x| x.get(step)), runs.addends.map(|g| g.get(step)));
-        let before = if starts && !course.backward { start } else { s };
+        let before =
+            if starts && !course.backward { runs.prefixes.map_or(start, |seeds| seeds.get(step)) } else { s };
         if let (Some(prefixes), Some(gradients)) = (runs.prefixes, runs.gradients) {
             let y = if starts { start } else { prefixes.get(step) };
             gradients.set(step, if s == 0.0 { 0.0 } else { y * s });

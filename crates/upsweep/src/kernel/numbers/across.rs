@@ -8,7 +8,6 @@ use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
-use crate::layout::Block;
 
 /// Steps between renormalisations of the running product.
 const SPAN: usize = 8;
@@ -57,18 +56,28 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
     ahead: &mut Lookahead,
 ) {
     let (x, steps, marks) = (tiles.factors(), tiles.steps, tiles.marks());
+    // Lanes that are read where they lie ask for the same steps of the next tile.
+    let later = if tiles.lie_by_steps() { steps } else { 0 };
     for (group, products) in products.iter_mut().enumerate() {
         for start in (0..steps).step_by(SPAN) {
-            ahead.fetch(if out.is_some() { 2 * SPAN + 1 } else { SPAN + 1 });
+            if later == 0 {
+                ahead.fetch(if out.is_some() { 2 * SPAN + 1 } else { SPAN + 1 });
+            }
             let len = SPAN.min(steps - start);
             let starts =
                 marks.map_or(0, |marks| (0..len).map(|k| u32::from(marks.starts(start + k)) << k).sum());
             // Two calls, so that the usual one has a constant length and unrolls.
             let done = match (len, starts) {
                 (SPAN, 0) => {
-                    multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out), [group, start, SPAN], 0)
+                    multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out, later), [group, start, SPAN], 0)
                 }
-                _ => multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out), [group, start, len], starts),
+                _ => multiply_span::<S, T, EXCLUSIVE>(
+                    simd,
+                    products,
+                    (x, out, later),
+                    [group, start, len],
+                    starts,
+                ),
             };
             if !done {
                 products.multiply_scaled(tiles, group, start..start + len, EXCLUSIVE);
@@ -83,14 +92,15 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
 fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     simd: S,
     products: &mut Products,
-    (x, out): (Tile<Across<T>>, Option<Tile<Across<T>>>),
-    [group, start, len]: [usize; 3],
+    (x, out, ahead): (Tile<Across<T>>, Option<Tile<Across<T>>>, usize),
+    span @ [.., len]: [usize; 3],
     starts: u32,
 ) -> bool {
-    let x = x.narrow(Block::STEP, start..start + len);
-    let mut range = Magnitudes::<T::Line<S>>::new(simd);
-    for step in 0..len {
-        range.include(x.load(simd, [group, step, 0, 0, 0]));
+    let (mut range, mut lines) = (Magnitudes::new(simd), [splat::<S, T::Line<S>>(simd, 0.0); SPAN]);
+    let x = x.column(span, ahead);
+    for (step, line) in lines[..len].iter_mut().enumerate() {
+        *line = x(step).load(simd);
+        range.include(*line);
     }
     if !range.are_within(TAME) {
         return false;
@@ -105,12 +115,12 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
         scale[half] = f64x8::load_array(simd, products.mantissas[half]) * powers_of_two(first);
         rest[half] = powers_of_two(exponent - first);
     }
-    let out = out.map(
+    let out = out.as_ref().map(
         #[inline(always)]
-        |out| out.narrow(Block::STEP, start..start + len),
+        |out| out.column(span, ahead),
     );
-    for step in 0..len {
-        let factors = T::widen(x.load(simd, [group, step, 0, 0, 0]));
+    for (step, &line) in lines[..len].iter().enumerate() {
+        let factors = T::widen(line);
         if starts >> step & 1 == 1 {
             (local, scale, rest, *products) = ([one; 2], [one; 2], [one; 2], Products::ONE);
         }
@@ -123,7 +133,7 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
             }
         }
         if let Some(out) = out {
-            out.store([group, step, 0, 0, 0], T::narrow(outputs));
+            out(step).store(T::narrow(outputs));
         }
     }
 

@@ -123,31 +123,11 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         &self,
         leg: &Leg,
         [lanes, next]: [&Region; 2],
-        mut start: usize,
+        start: usize,
         carry: Rows<T>,
         buffers: &mut Buffers,
     ) -> Result<()> {
         let end = leg.steps();
-        // An adjoint of zero adds nothing, even against infinity or NaN, so it meets no product.
-        while self.sweep.course.backward
-            && start < end
-            && let zeros @ 1.. = carry.count_zeros()
-        {
-            if zeros < lanes.groups.len {
-                return (0..lanes.groups.len).try_for_each(|group| {
-                    self.leg(leg, [&lanes.lane(group, 0); 2], start, carry.group(group), buffers)
-                });
-            }
-            let at = lanes.during(start..start + 1);
-            leg.states
-                .iter()
-                .chain(&leg.gradients)
-                .map(|out| out.block(&at))
-                .for_each(|out| copy(&out, &out.zeros()));
-            leg.addends.iter().for_each(|upstream| copy(&carry.block(), &upstream.block(&at)));
-            start += 1;
-        }
-
         let relays: SmallVec<[_; 1]> =
             (0..self.bands).map(|band| Relay::new(carry.rows(self.band(band)))).collect();
         let windows = (end - start).div_ceil(self.window);
@@ -211,13 +191,25 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
 
         if let (Some(out), Some(prefixes)) = (leg.gradients.as_ref().map(|out| out.block(at)), &leg.prefixes)
         {
-            let mut left = prefixes.block(at);
+            let (mut left, gradients) = (prefixes.block(at), Rows::room_for(out, e)?);
+            // The copy of the factors has served by now.
             if overwritten(prefixes) || left.dtype() != T::DTYPE {
-                left = Rows::<T>::copied(left, d)?.block();
+                left = Rows::<T>::copied(left, a)?.block();
             }
-            let (left, gradients) = (left.transposed(), Rows::room_for(out, e)?);
-            Product { out: gradients, left, right: states, addend: None, conjugate: Conjugate::Left }
-                .run(&mut ahead);
+            let product = Product {
+                out: gradients,
+                left: left.transposed(),
+                right: states,
+                addend: None,
+                conjugate: Conjugate::Left,
+            };
+            product.run(&mut ahead);
+            // What is not finite in any prefix is so in the latest, which is the first here.
+            if !gradients.is_finite_along(Block::ROW) {
+                let left = Rows::<T>::copied(left, d)?;
+                states.where_zero(left, None);
+                Product { left: left.block().transposed(), ..product }.run(&mut ahead);
+            }
             gradients.scatter(&out);
         }
         out.inspect(|out| states.scatter(out));
@@ -250,6 +242,16 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
             copy(&first.block(), &carry.block());
             multiply(later, earlier, 0..len - 1);
             multiply(carry, last, len - 1..len);
+        }
+        // A row of an adjoint that is zero adds nothing, even against infinity or NaN. Such a factor
+        // shows in every row, so the steps are taken again only if it was met.
+        if self.sweep.course.backward && !carry.is_finite_along(Block::COL) {
+            for step in 0..len {
+                let before = states.steps(step..step + 1);
+                let after = if step + 1 < len { states.steps(step + 1..step + 2) } else { carry };
+                multiply(after, before, step..step + 1);
+                before.where_zero(after, addends.map(|g| g.steps(step..step + 1)));
+            }
         }
     }
 }

@@ -1,0 +1,94 @@
+"""From whatever a user passes to dense CPU tensors of one type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _numpy
+
+INEXACT = frozenset(
+    [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
+)
+EXACT = frozenset(
+    [
+        torch.bool,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+        torch.uint8,
+        torch.uint16,
+        torch.uint32,
+        torch.uint64,
+    ]
+)
+
+
+def promote(names: Sequence[str], values: Sequence[Any]) -> list[Any]:
+    """The inputs and `initial` as tensors of the result's type. Any but the first may be None."""
+    given = {i: as_tensor(names[i], value) for i, value in enumerate(values) if value is not None or not i}
+    typed = {i for i in given if _numpy.holds(values[i], Tensor) or (i < 2 and hasattr(values[i], "dtype"))}
+    dtype = _result_type([(tensor, i in typed) for i, tensor in given.items()])
+    return [_cast(name, given[i], dtype) if i in given else None for i, name in enumerate(names)]
+
+
+def _result_type(tensors: list[tuple[Tensor, bool]]) -> torch.dtype:
+    """PyTorch's promotion. A tensor that was not given with a type counts as a Python number."""
+    if all(tensor.dtype in EXACT for tensor, _ in tensors):
+        return torch.int64
+    numbers = [tensor.new_zeros(()).item() for tensor, typed in tensors if not typed]
+    # Any inexact type outranks every integer, and tensors with axes outrank those without.
+    models = [
+        tensor.new_empty([0] * min(tensor.ndim, 1), dtype=None if tensor.dtype in INEXACT else torch.int64)
+        for tensor, typed in tensors
+        if typed
+    ]
+    result, *others = sorted(models, key=Tensor.dim)
+    for model in others:
+        result = model.to(torch.result_type(model, result))
+    for number in numbers:
+        result = result.to(torch.result_type(result, number))
+    return result.dtype
+
+
+def _cast(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype not in INEXACT and dtype is not torch.int64:
+        raise TypeError(f"{name} promotes to dtype {dtype}; convert the inputs to complex64")
+    if (tensor.dtype, dtype) == (torch.uint64, torch.int64) and (tensor.view(dtype) < 0).any():
+        raise OverflowError(f"{name} does not fit int64; convert it to a floating-point type")
+    if not tensor.ndim and dtype.itemsize == 2:
+        return tensor.float()  # a discount of 0.999 would round to 1
+    if tensor.dtype is not dtype and not tensor.requires_grad and 0 in tensor.stride():
+        return tensor[_numpy.distinct(tensor.stride())].to(dtype).expand(tensor.shape)
+    return tensor.to(dtype)
+
+
+def stack(name: str, value: Any) -> Tensor:
+    """`value` as a tensor, on any device. Gradients reach each tensor that it holds."""
+    if isinstance(value, Tensor):
+        return value
+    if not _numpy.holds(value, Tensor):
+        array = _numpy.as_array(name, value)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    items = [(stack(name, item), hasattr(item, "dtype") or _numpy.holds(item, Tensor)) for item in value]
+    if len(shapes := {tuple(item.shape) for item, _ in items}) > 1:
+        raise ValueError(f"{name} has items of shapes {sorted(shapes)}, but they must have one shape")
+    dtype = None if all(typed for _, typed in items) else _result_type(items)
+    return torch.stack([item.to(dtype) for item, _ in items])
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    tensor = stack(name, value)
+    if isinstance(tensor, torch.masked.MaskedTensor):
+        raise TypeError(f"{name} is a masked tensor, but must have no mask; use its to_tensor() method")
+    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}, but must be dense and on the CPU"
+        )
+    if tensor.dtype not in INEXACT and tensor.dtype not in EXACT:
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype}, but must be integer, float16 or wider, or complex64 or wider"
+        )
+    return tensor
