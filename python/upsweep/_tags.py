@@ -28,8 +28,8 @@ def read_tags(name: str, given: Iterable[Any]) -> Tags:
             raise ValueError(f"{name} is {given!r}, whose size overflows: it must be at most {sys.maxsize}")
         return Tags(given, lambda tag: _number_in_range(given, tag))
     # A tensor's items hash by identity, so repeats among them would go unseen.
-    given = given.tolist() if has_tensors(given) and hasattr(given, "tolist") else given
-    values = tuple(iterate(name, given, "an iterable of tags, such as a list or a range"))
+    items = given.tolist() if hasattr(given, "tolist") and has_tensors(given) else given
+    values = tuple(iterate(name, items, "an iterable of tags, such as a list or a range"))
     # A set has no order of its own, unless it is also a sequence or the keys of a dict.
     if isinstance(given, Set) and not isinstance(given, Sequence | MappingView):
         values = _sorted(name, values)

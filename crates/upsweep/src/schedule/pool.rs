@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -19,6 +20,13 @@ const MOST_THREADS: usize = 1024;
 /// What a helper costs its caller, in nanoseconds. With this, a second thread joins at 32,000
 /// `f32` factors, where it was first seen to gain.
 const WAKING: usize = 2500;
+
+/// How long a helper stays awake for the next call. It covers PyTorch's way from a forward pass to
+/// its backward pass.
+const LINGERING: Duration = Duration::from_micros(150);
+
+/// How often work has been offered to helpers.
+static OFFERS: AtomicUsize = AtomicUsize::new(0);
 
 /// Zero until first read or set.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -136,6 +144,7 @@ fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
     let offered: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(work) };
     let offer = Arc::new(RwLock::new(Some(offered)));
     if let Some(pool) = pool() {
+        let number = OFFERS.load(Relaxed) + 1;
         for _ in 0..helpers {
             let offer = Arc::clone(&offer);
             pool.spawn(move || {
@@ -143,8 +152,13 @@ fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
                     let _mode = DefaultFloatMode::enter();
                     work();
                 }
+                let done = Instant::now();
+                while OFFERS.load(Relaxed) <= number && done.elapsed() < LINGERING {
+                    thread::yield_now();
+                }
             });
         }
+        OFFERS.fetch_add(1, Relaxed);
     }
     work();
     *wait_for(|| offer.try_write().ok()) = None;
