@@ -1,4 +1,4 @@
-"""Times sequences of random lengths beside as many of their mean length, in a rectangular array."""
+"""Times packed sequences, forward and backward, as multiples of the same data in a rectangular array."""
 
 import math
 from functools import partial
@@ -10,6 +10,7 @@ from timing import best_of_three
 
 CASES = [  # operation, mean length, one step, type, whether each sequence has an `initial`
     ("cumprod", 16, (), "float32", False),
+    ("cumprod", 16, (), "float32", True),
     ("cumprod", 200, (), "float32", False),
     ("cumsum", 16, (), "float32", False),
     ("cumsum", 16, (3,), "float32", False),
@@ -27,25 +28,31 @@ CASES = [  # operation, mean length, one step, type, whether each sequence has a
 
 
 def main() -> None:
-    print("| sequences | forward | backward |\n|---|--:|--:|")
+    print("| mean sequence | equal lengths | random lengths |\n|---|--:|--:|")
     for op, mean, step, dtype, seeded in CASES:
         rng, pairs = np.random.default_rng(0), 500_000 // (mean * math.prod(step))
         inputs = Case(op, (2 * pairs, mean, *step), 1, dtype).inputs(rng)
         spread = rng.integers(mean // 2 + 1, size=pairs)
-        offsets = np.r_[0, np.cumsum(rng.permutation(np.r_[mean - spread, mean + spread]))]
+        lengths = rng.permutation(np.r_[mean - spread, mean + spread])
         packed = [x.reshape(-1, *x.shape[2:]) for x in inputs]
+        forms = [(inputs, {"axis": 1})]
+        forms += [
+            (packed, {"axis": 0, "offsets": np.r_[0, np.cumsum(each)]})
+            for each in (0 * lengths + mean, lengths)
+        ]
 
         calls = []
-        for arrays, options in [(inputs, {"axis": 1}), (packed, {"axis": 0, "offsets": offsets})]:
+        for arrays, options in forms:
             options |= {"initial": inputs[-1][:, 0].copy()} if seeded else {}
             calls.append(partial(getattr(upsweep, op), *arrays, **options))
             y = calls[-1]()
             calls.append(
                 partial(getattr(upsweep.backward, op), np.ones_like(y), *arrays, output=y, **options)
             )
-        times = best_of_three(calls)
-        name = f"{op}, about {'×'.join(map(str, (mean, *step)))}, {dtype}" + ", `initial`" * seeded
-        print(f"| {name} | {times[2] / times[0]:.1f} | {times[3] / times[1]:.1f} |", flush=True)
+        times = np.reshape(best_of_three(calls), (3, 2))
+        name = f"{op}, {'×'.join(map(str, (mean, *step)))}, {dtype}" + ", `initial`" * seeded
+        ratios = [f"{forward:.1f}, {backward:.1f}" for forward, backward in times[1:] / times[0]]
+        print(f"| {name} | {' | '.join(ratios)} |", flush=True)
 
 
 if __name__ == "__main__":

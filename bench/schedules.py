@@ -36,7 +36,7 @@ def times() -> None:
         for name, call in passes.items():
             calls = [partial(call, schedule=schedule) for schedule in SCHEDULES]
             report(f"{case}: {name}", [1e3 * time for time in best_of_three(calls)])
-    for shape in [(64,), (4096,), (32, 65_536)]:
+    for shape in [(4096,), (4096, 64), (32, 65_536)]:
         calls = [
             partial(upsweep.associative_scan, torch.maximum, torch.rand(shape), schedule=s) for s in SCHEDULES
         ]

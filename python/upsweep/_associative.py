@@ -6,6 +6,7 @@ Each combines elements in the same brackets as its namesake in Rust, a whole rou
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,7 +42,7 @@ def associative_scan(
         xs: An array, or tuples, lists and dictionaries of arrays of one length along `axis`.
         axis: The axis to scan, in each array.
         reverse: Scan from the far end, which is then the earlier one.
-        schedule: The order in which elements are combined. `"auto"` is `"blelloch"`.
+        schedule: The order in which elements are combined. `"auto"` picks one of the others by shape.
 
     Examples:
         >>> upsweep.associative_scan(np.maximum, np.array([2, 1, 4, 3]))
@@ -142,9 +143,12 @@ def _blelloch(slices: _Slices, x: Leaves) -> Leaves:
     return slices.join(slices.cut(x, 0, 1), middle, slices.cut(odd, (length - 1) // 2, None))
 
 
-SCHEDULES = {
-    "auto": _blelloch,
-    "sequential": _sequential,
-    "hillis_steele": _hillis_steele,
-    "blelloch": _blelloch,
-}
+def _auto(slices: _Slices, x: Leaves) -> Leaves:
+    """A call of the operator costs about as much as combining ten thousand numbers."""
+    size = sum(math.prod(leaf.shape) for leaf in x)
+    if size >= 16_384 * slices.length(x):
+        return _sequential(slices, x)
+    return _hillis_steele(slices, x) if size <= 8192 else _blelloch(slices, x)
+
+
+SCHEDULES = {"auto": _auto, "sequential": _sequential, "hillis_steele": _hillis_steele, "blelloch": _blelloch}

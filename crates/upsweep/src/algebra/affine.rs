@@ -19,44 +19,54 @@ pub trait Ring: Clone + Send + Sync {
 }
 
 impl Ring for f64 {
+    #[inline]
     fn times(&self, other: &Self) -> Self {
         self * other
     }
 
+    #[inline]
     fn plus(&self, other: &Self) -> Self {
         self + other
     }
 
+    #[inline]
     fn adjoint(&self) -> Self {
         *self
     }
 
+    #[inline]
     fn from_fn(_: (usize, usize), part: impl Fn([usize; 3]) -> f64) -> Self {
         part([0; 3])
     }
 
+    #[inline]
     fn part(&self, _: [usize; 3]) -> f64 {
         *self
     }
 }
 
 impl Ring for Complex64 {
+    #[inline]
     fn times(&self, other: &Self) -> Self {
         self * other
     }
 
+    #[inline]
     fn plus(&self, other: &Self) -> Self {
         self + other
     }
 
+    #[inline]
     fn adjoint(&self) -> Self {
         self.conj()
     }
 
+    #[inline]
     fn from_fn(_: (usize, usize), part: impl Fn([usize; 3]) -> f64) -> Self {
         Self::new(part([0, 0, 0]), part([0, 0, 1]))
     }
 
+    #[inline]
     fn part(&self, [.., part]: [usize; 3]) -> f64 {
         [self.re, self.im][part]
     }

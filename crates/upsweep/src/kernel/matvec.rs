@@ -1,7 +1,7 @@
 //! A state of one row against contiguous matrices, which are read once, as they lie.
 //!
 //! Depending on how a matrix is stored and on the direction of the pass, the product is a weighted
-//! sum of the stored rows or a dot product with each of them. Neither needs a transposition.
+//! sum of the stored rows or a dot product with each of them. Neither needs a transposed copy.
 
 use std::marker::PhantomData;
 
@@ -10,6 +10,7 @@ use fearless_simd::prelude::*;
 use super::complex::{Conjugate, conjugated, swapped};
 use super::lookahead::{Stream, prefetch};
 use super::simd::vectorized;
+use super::transpose::shuffle;
 use super::vector::{Real, load, load_short, splat, store, store_short};
 use super::{Packed, Tile, Tiles};
 use crate::layout::{Axis, Block, Course};
@@ -178,6 +179,9 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
     /// The `v`th vector of the dot products of `s` with each row.
     #[inline(always)]
     unsafe fn dots(self, matrix: *const T, s: *const T, v: usize, stream: Stream) -> V {
+        if !WIDE && V::LEN == 4 {
+            return self.dots_of_four(matrix, s, stream);
+        }
         let (mut sums, len) = ([splat::<S, V>(self.simd, 0.0); 16], self.len(v));
         let rows = matrix.add(v * V::LEN * self.size);
         for column in 0..self.vectors() {
@@ -202,6 +206,21 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
             }
         }
         sums[0]
+    }
+
+    /// So few rows are better transposed, which need not wait for the state as horizontal sums do.
+    #[inline(always)]
+    unsafe fn dots_of_four(self, matrix: *const T, s: *const T, stream: Stream) -> V {
+        let mut vectors = [splat::<S, V>(self.simd, 0.0); 4];
+        for k in 0..self.size {
+            self.prefetch(matrix.add(k * self.size), k, 0, stream);
+            vectors[k] = self.load(matrix.add(k * self.size), 0);
+        }
+        shuffle::<S, V, 4, true>(&mut vectors, 4);
+        for k in 0..self.size {
+            vectors[k] *= V::splat(self.simd, *s.add(k));
+        }
+        (vectors[0] + vectors[1]) + (vectors[2] + vectors[3])
     }
 
     /// The `v`th vector of the sum of the rows, each times its number of `s`.

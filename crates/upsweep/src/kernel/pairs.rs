@@ -35,7 +35,6 @@ pub struct Maps<S: Simd, const N: usize> {
     pub addend: [f64x8<S>; N],
 }
 
-#[expect(clippy::needless_range_loop, reason = "each loop is one instruction of every span")]
 impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     /// Each step is the map `s ↦ x * s + g`, and such maps compose.
     #[inline(always)]

@@ -223,7 +223,7 @@ unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
 
 /// Riffles the first `n` vectors log₂ n times, which turns rows into tuples; or the inverse.
 #[inline(always)]
-fn shuffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N], n: usize) {
+pub fn shuffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N], n: usize) {
     for _ in 0..n.ilog2() {
         let old = *vectors;
         for i in 0..n / 2 {

@@ -158,20 +158,6 @@ impl<'a, T: Real, const REVERSE: bool> Run<'a, T, REVERSE> {
         );
     }
 
-    #[inline(always)]
-    pub fn get(self, step: usize) -> f64 {
-        assert!(step < self.len);
-        // SAFETY: the step is checked.
-        unsafe { self.lowest(step, 1).read_unaligned() }.into()
-    }
-
-    #[inline(always)]
-    pub fn set(self, step: usize, value: f64) {
-        assert!(step < self.len);
-        // SAFETY: the step is checked.
-        unsafe { self.lowest(step, 1).write_unaligned(T::from_f64(value)) }
-    }
-
     /// Visits each line of each span with its address and how many of `steps` it holds.
     #[inline(always)]
     fn for_each_line<const N: usize>(

@@ -28,7 +28,7 @@ unsafe impl Sync for Block<'_> {}
 // SAFETY: as for `Sync`.
 unsafe impl Send for Block<'_> {}
 
-impl Block<'_> {
+impl<'a> Block<'a> {
     pub const GROUP: usize = 0;
     pub const STEP: usize = 1;
     pub const ROW: usize = 2;
@@ -132,18 +132,34 @@ impl Block<'_> {
         }
     }
 
-    /// One entry of a block of integers.
+    /// One entry of a block of integers, through all the steps of one group.
     #[inline(always)]
-    pub fn get_integer(&self, index: [usize; 6]) -> i64 {
+    pub fn integers(&self, [group, row, col]: [usize; 3]) -> Integers<'a> {
         assert!(self.dtype == DType::Int64);
+        let [groups, steps, rows, cols, ..] = self.axes;
+        let first = self.data.wrapping_offset(groups.offset(group) + rows.offset(row) + cols.offset(col));
+        Integers { first, steps, borrow: PhantomData }
+    }
+}
+
+/// An integer for each step.
+#[derive(Clone, Copy)]
+pub struct Integers<'a> {
+    first: *mut u8,
+    steps: Axis,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl Integers<'_> {
+    #[inline(always)]
+    pub fn get(self, step: usize) -> i64 {
         // SAFETY: the index and the type are checked.
-        unsafe { self.address(index).cast::<i64>().read_unaligned() }
+        unsafe { self.first.offset(self.steps.offset(step)).cast::<i64>().read_unaligned() }
     }
 
     #[inline(always)]
-    pub fn set_integer(&self, index: [usize; 6], value: i64) {
-        assert!(self.dtype == DType::Int64);
+    pub fn set(self, step: usize, value: i64) {
         // SAFETY: the index and the type are checked.
-        unsafe { self.address(index).cast::<i64>().write_unaligned(value) }
+        unsafe { self.first.offset(self.steps.offset(step)).cast::<i64>().write_unaligned(value) }
     }
 }

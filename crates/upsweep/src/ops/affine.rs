@@ -8,9 +8,9 @@ use super::in_best_layout;
 use crate::algebra::power_of_two;
 use crate::error::Result;
 use crate::kernel::affine::{Kernels, Numbers, Stepping};
-use crate::kernel::{Across, Lookahead, Real, Tile, Tiles};
+use crate::kernel::{Across, Lookahead, Packed, Real, Tile, Tiles};
 use crate::layout::{Course, Schedule, Sweep};
-use crate::schedule::{Algebra, Summarize, in_windows};
+use crate::schedule::{self, Algebra, Summarize, in_windows};
 
 /// A summary's scale starts from this. Then whatever underflows in it would have underflowed in a
 /// state up to that size, too.
@@ -18,7 +18,10 @@ const HEADROOM: f64 = power_of_two(256);
 
 pub fn run<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
     let (course, in_order) = (sweep.course, schedule == Schedule::Sequential);
-    if sweep.lead().dtype().parts() == 2 {
+    let is_complex = sweep.lead().dtype().parts() == 2;
+    if is_complex && sweep.lead().lanes() <= 2 && (in_order || sweep.restarts()) {
+        schedule::in_order(&Recurrence::<Packed<T>> { course, in_order, layout: PhantomData }, sweep)
+    } else if is_complex {
         in_windows(&Recurrence::<Across<T, 2>> { course, in_order, layout: PhantomData }, sweep, schedule)
     } else {
         in_best_layout!(sweep, schedule, Recurrence { course, in_order })

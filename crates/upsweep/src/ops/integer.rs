@@ -1,5 +1,7 @@
 //! Exact scans of `i64` numbers and matrices.
 
+use std::ops::Range;
+
 use crate::error::{Error, Result};
 use crate::layout::{Block, Forward, Region};
 use crate::schedule::{Plan, pool};
@@ -42,17 +44,17 @@ struct Lanes<'a> {
 
 #[inline(always)]
 fn get(block: &Option<Block>, [lane, step, row, col]: [usize; 4], default: i64) -> i64 {
-    block.as_ref().map_or(default, |block| block.get_integer([lane, step, row, col, 0, 0]))
+    block.as_ref().map_or(default, |block| block.integers([lane, row, col]).get(step))
 }
 
 #[inline(always)]
 fn set(block: &Option<Block>, [lane, step, row, col]: [usize; 4], value: i64) {
     if let Some(block) = block {
-        block.set_integer([lane, step, row, col, 0, 0], value);
+        block.integers([lane, row, col]).set(step, value);
     }
 }
 
-impl Lanes<'_> {
+impl<'a> Lanes<'a> {
     #[inline(always)]
     fn start(&self, [lane, row, col]: [usize; 3]) -> i64 {
         get(&self.initial, [lane, 0, row, col], (row == col && self.addends.is_none()).into())
@@ -66,24 +68,43 @@ impl Lanes<'_> {
         states.iter_mut().enumerate().for_each(|(lane, state)| *state = self.start([lane, 0, 0]));
         for start in (0..steps).step_by(turn.max(1)) {
             for (lane, state) in states.iter_mut().enumerate() {
-                let mut h = *state;
-                for step in start..steps.min(start + turn) {
-                    let (before, index) = (h, [lane, step, 0, 0]);
-                    let (a, b) = (get(&self.factors, index, 1), get(&self.addends, index, 0));
-                    let product = if self.factors.is_some() { h.checked_mul(a) } else { Some(h) };
-                    let exact = || i64::try_from(i128::from(a) * i128::from(h) + i128::from(b)).ok();
-                    h = match product.and_then(|product| product.checked_add(b)).or_else(exact) {
-                        Some(after) => after,
-                        None if self.exclusive && step + 1 == steps => 0,
-                        None => return Err(Error::Overflow),
-                    };
-                    set(&self.states, index, if self.exclusive { before } else { h });
+                let turn = start..steps.min(start + turn);
+                // Sums and products each get a copy of the loop that knows what it lacks.
+                *state = match (self.factors.is_some(), self.addends.is_some()) {
+                    (false, _) => self.cross::<false, true>(lane, *state, turn, steps),
+                    (_, false) => self.cross::<true, false>(lane, *state, turn, steps),
+                    _ => self.cross::<true, true>(lane, *state, turn, steps),
                 }
-                *state = h;
+                .ok_or(Error::Overflow)?;
             }
         }
         states.iter().enumerate().for_each(|(lane, &state)| set(&self.last, [lane, 0, 0, 0], state));
         Ok(())
+    }
+
+    /// Takes the number `h` across some of a lane's `len` steps, unless it overflows.
+    #[inline(always)]
+    fn cross<const FACTORS: bool, const ADDENDS: bool>(
+        &self,
+        lane: usize,
+        mut h: i64,
+        steps: Range<usize>,
+        len: usize,
+    ) -> Option<i64> {
+        let of = |block: &Option<Block<'a>>| block.as_ref().map(|block| block.integers([lane, 0, 0]));
+        let (factors, addends, states, exclusive) =
+            (of(&self.factors), of(&self.addends), of(&self.states), self.exclusive);
+        for step in steps {
+            let a = if FACTORS { factors?.get(step) } else { 1 };
+            let (before, b) = (h, if ADDENDS { addends?.get(step) } else { 0 });
+            h = match h.checked_mul(a).and_then(|product| product.checked_add(b)) {
+                Some(after) => after,
+                None if exclusive && step + 1 == len => 0,
+                None => (i128::from(a) * i128::from(h) + i128::from(b)).try_into().ok()?,
+            };
+            states.inspect(|states| states.set(step, if exclusive { before } else { h }));
+        }
+        Some(h)
     }
 
     /// `room` takes a state, and the next one.

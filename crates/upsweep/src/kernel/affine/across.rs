@@ -29,22 +29,6 @@ impl<T: Real, const P: usize> Kernels for Across<T, P> {
         }
     }
 
-    fn summarize(
-        states: &mut [Numbers],
-        scales: &mut [Numbers],
-        tiles: &Tiles<Self>,
-        course: Course,
-        ahead: &mut Lookahead,
-    ) {
-        let how = Stepping { course, fresh: false, in_order: true };
-        if tiles.addends.is_some() {
-            Self::sweep(states, &tiles.inputs(), how, ahead);
-        }
-        if tiles.factors.is_some() {
-            Self::sweep(scales, &Tiles { addends: None, ..tiles.inputs() }, how, ahead);
-        }
-    }
-
     fn load(states: &mut [Numbers], from: &Tile<Self>) {
         vectorized!(simd => for (group, state) in states.iter_mut().enumerate() {
             let [low, high] = T::widen(from.cursor(group, 0).load(simd));

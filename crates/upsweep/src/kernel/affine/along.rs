@@ -2,10 +2,9 @@
 //!
 //! Steps are regrouped only where that stays in range. Elsewhere they are taken one by one.
 
-use std::ops::Range;
-
 use fearless_simd::{f64x8, prelude::*};
 
+use super::singly::{self, one_by_one};
 use super::{Kernels, Numbers, Stepping};
 use crate::algebra::power_of_two;
 use crate::kernel::magnitudes::Magnitudes;
@@ -25,8 +24,7 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
         if how.in_order {
             for (group, state) in states.iter_mut().enumerate() {
-                state.0[0][0] =
-                    one_by_one([state.0[0][0], 0.0], tiles.runs(group), 0..tiles.steps, how.course)[0];
+                state.0[0][0] = one_by_one([state.0[0][0], 0.0], tiles, group, 0..tiles.steps, how)[0];
             }
         } else if tiles.factors.is_some() || tiles.keep.is_some() {
             vectorized!(simd => Recurrence::<_, REVERSE, true>(Pairs(simd), how.course).run(states, None, tiles));
@@ -50,46 +48,12 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     }
 
     fn load(states: &mut [Numbers], from: &Tile<Self>) {
-        for (group, state) in states.iter_mut().enumerate() {
-            state.0[0][0] = from.block().get([group, 0, 0, 0, 0, 0]);
-        }
+        singly::load(states, from);
     }
 
     fn store(states: &[Numbers], to: &Tile<Self>) {
-        for (group, state) in states.iter().enumerate() {
-            to.block().set([group, 0, 0, 0, 0, 0], state.0[0][0]);
-        }
+        singly::store(states, to);
     }
-}
-
-/// The plain loop. Returns the state and the running product of the factors.
-#[inline(never)]
-fn one_by_one<T: Real, const REVERSE: bool>(
-    [mut s, mut scale]: [f64; 2],
-    runs: Runs<T, REVERSE>,
-    steps: Range<usize>,
-    course: Course,
-) -> [f64; 2] {
-    let start = if course.affine { 0.0 } else { 1.0 };
-    for step in steps {
-        let starts = runs.keep.is_some_and(|keep| keep.get(step) == 0.0);
-        let (x, g) = (runs.factors.map_or(1.0, |x| x.get(step)), runs.addends.map(|g| g.get(step)));
-        let before =
-            if starts && !course.backward { runs.prefixes.map_or(start, |seeds| seeds.get(step)) } else { s };
-        if let (Some(prefixes), Some(gradients)) = (runs.prefixes, runs.gradients) {
-            let y = if starts { start } else { prefixes.get(step) };
-            gradients.set(step, if s == 0.0 { 0.0 } else { y * s });
-        }
-        s = match g {
-            _ if course.backward && starts && course.exclusive => 0.0,
-            _ if course.backward && (starts || s == 0.0) => g.unwrap_or(0.0),
-            Some(g) => x * before + g,
-            None => x * before,
-        };
-        scale *= x;
-        runs.states.inspect(|states| states.set(step, if course.shows_before() { before } else { s }));
-    }
-    [s, scale]
 }
 
 /// Unless `GATED`, every factor is 1.
@@ -118,7 +82,13 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
                     _ => self.cross::<T, LOCKSTEP>(&mut s, &mut scale, runs, (start, len)),
                 };
                 if !done {
-                    let after = one_by_one([s[0], scale], runs, start..start + len, course);
+                    let after = one_by_one(
+                        [s[0], scale],
+                        tiles,
+                        group,
+                        start..start + len,
+                        Stepping::in_order(course),
+                    );
                     (s, scale) = (pairs.splat(after[0]), after[1]);
                 }
             }

@@ -4,6 +4,7 @@
 
 mod across;
 mod along;
+mod singly;
 
 use super::{Layout, Lookahead, Tile, Tiles};
 use crate::layout::Course;
@@ -22,7 +23,19 @@ pub trait Kernels: Layout {
         tiles: &Tiles<Self>,
         course: Course,
         ahead: &mut Lookahead,
-    );
+    ) {
+        if tiles.addends.is_some() {
+            Self::sweep(states, &tiles.inputs(), Stepping::in_order(course), ahead);
+        }
+        if tiles.factors.is_some() {
+            Self::sweep(
+                scales,
+                &Tiles { addends: None, ..tiles.inputs() },
+                Stepping::in_order(course),
+                ahead,
+            );
+        }
+    }
 
     /// Sets the states to a tile of one step.
     fn load(states: &mut [Numbers], from: &Tile<Self>);
@@ -39,6 +52,12 @@ pub struct Stepping {
     pub fresh: bool,
     /// Nothing may be regrouped.
     pub in_order: bool,
+}
+
+impl Stepping {
+    fn in_order(course: Course) -> Self {
+        Self { course, fresh: false, in_order: true }
+    }
 }
 
 /// A number for each lane of one group, with the parts of a complex one side by side.

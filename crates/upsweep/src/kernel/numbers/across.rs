@@ -69,12 +69,13 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
             // Two calls, so that the usual one has a constant length and unrolls.
             let done = match (len, starts) {
                 (SPAN, 0) => {
-                    multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out, later), [group, start, SPAN], 0)
+                    multiply_span::<S, T, EXCLUSIVE>(simd, products, (x, out), later, [group, start, SPAN], 0)
                 }
                 _ => multiply_span::<S, T, EXCLUSIVE>(
                     simd,
                     products,
-                    (x, out, later),
+                    (x, out),
+                    later,
                     [group, start, len],
                     starts,
                 ),
@@ -92,7 +93,8 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
 fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     simd: S,
     products: &mut Products,
-    (x, out, ahead): (Tile<Across<T>>, Option<Tile<Across<T>>>, usize),
+    (x, out): (Tile<Across<T>>, Option<Tile<Across<T>>>),
+    ahead: usize,
     span @ [.., len]: [usize; 3],
     starts: u32,
 ) -> bool {

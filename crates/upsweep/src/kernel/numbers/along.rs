@@ -188,7 +188,7 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
             let rest = (steps - steps % WHOLE, steps % WHOLE);
             match rest.1 {
                 0 => {}
-                ..=SPAN => self.pull_back::<T, 1>(&mut s, &mut watch, runs, rest, exclusive),
+                1..=SPAN => self.pull_back::<T, 1>(&mut s, &mut watch, runs, rest, exclusive),
                 _ => self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, rest, exclusive),
             }
             let s = s[0];

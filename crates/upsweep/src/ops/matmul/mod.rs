@@ -29,7 +29,7 @@ pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
     let tiles = size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1);
     if !sweep.course.affine && streamed::suits::<T>(factors, rows) {
         streamed::run::<T>(sweep)
-    } else if rows == 1 && (!tiles || size > 2 || sweep.restarts()) {
+    } else if rows == 1 && (!tiles || size > 3 || sweep.restarts()) {
         vector::run::<T>(sweep)
     } else if tiles {
         tiled::run::<T>(&sweep, schedule)
