@@ -68,7 +68,9 @@ def steady_factors(rng, op, shape, steps, dtype):
 
 
 def random_offsets(rng, steps):
-    """Sequences that are short, long or mixed, some of them empty."""
+    """Sequences that are short, long or mixed, some of them empty; or else all of one length."""
+    if steps and rng.random() < 0.15:
+        return list(range(0, steps + 1, rng.choice([n for n in range(1, steps + 1) if steps % n == 0])))
     count = int(rng.choice([0, rng.integers(5), rng.integers(steps // 8 + 1), rng.integers(steps + 1)]))
     cuts = rng.random(count) ** rng.choice([1, 6]) * (steps + 1)
     return [0, *sorted(cuts.astype(int).tolist()), steps]

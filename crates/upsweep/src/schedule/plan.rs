@@ -20,6 +20,10 @@ const ROW_STEPS: usize = 8;
 /// The most lines side by side in such a tile: a 4 KiB page.
 const ROW_LINES: usize = 64;
 
+/// The fewest bytes of a row of numbers that are worth a thread. On halves of this, two threads
+/// were slower than one.
+const NARROWEST_PIECE: usize = 1024;
+
 /// The shortest chunk of time that repays its summary.
 const SHORTEST_CHUNK: usize = 16;
 
@@ -86,9 +90,14 @@ impl Plan {
             Self::abreast(&extent, width, may_split_time)
         };
         // Lanes that lie side by side are the cheapest to scan, and the dearest to pass between cores.
-        let line = if plan.lanes.is_some() && plan.lanes == extent.inner { 1 } else { 5 };
+        let side_by_side = plan.lanes.is_some() && plan.lanes == extent.inner;
+        let line = if side_by_side { 1 } else { 5 };
         let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
-        plan.shared(lead, pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4))))
+        let threads = pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4)));
+        let row = len(lead, extent.inner);
+        let pieces =
+            (lead.lanes() / row).saturating_mul((row.saturating_mul(lane_bytes) / NARROWEST_PIECE).max(1));
+        plan.shared(lead, if side_by_side && size == 1 { threads.min(pieces) } else { threads })
     }
 
     /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.

@@ -2,12 +2,13 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::{f64x8, mask64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*};
 
+use super::precision::{Narrow, Precision, Wide};
 use super::{Kernels, Numbers, Stepping};
 use crate::kernel::complex::{Conjugate, picked, swapped};
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::Real;
+use crate::kernel::vector::{Real, splat};
 use crate::kernel::views::Cursors;
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Course;
@@ -22,10 +23,20 @@ impl<T: Real, const P: usize> Kernels for Across<T, P> {
     const PARTS: usize = P;
 
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead) {
-        if how.course.backward {
-            vectorized!(simd => Lanes::<_, T, P, true>(simd, PhantomData).sweep(states, tiles, how, ahead));
-        } else {
-            vectorized!(simd => Lanes::<_, T, P, false>(simd, PhantomData).sweep(states, tiles, how, ahead));
+        // Widening would double the time of a complex64 recurrence, whose rounding does not pile up
+        // as that of a sum or a product does. A summary, which writes nothing, needs the range.
+        let writes = tiles.states.is_some() || tiles.gradients.is_some();
+        let narrow = P == 2 && T::HALVES == 2 && how.course.affine && tiles.factors.is_some() && writes;
+        macro_rules! run {
+            ($precision:ty, $backward:literal) => {
+                vectorized!(simd => Lanes::<_, T, $precision, P, $backward>(simd, PhantomData).sweep(states, tiles, how, ahead))
+            };
+        }
+        match (narrow, how.course.backward) {
+            (true, true) => run!(Narrow, true),
+            (true, false) => run!(Narrow, false),
+            (false, true) => run!(Wide, true),
+            (false, false) => run!(Wide, false),
         }
     }
 
@@ -43,15 +54,14 @@ impl<T: Real, const P: usize> Kernels for Across<T, P> {
     }
 }
 
-/// Numbers of `P` parts.
+/// Numbers of `P` parts, in the precision `W`.
 #[derive(Clone, Copy)]
-struct Lanes<S, T, const P: usize, const BACKWARD: bool>(S, PhantomData<T>);
+struct Lanes<S, T, W, const P: usize, const BACKWARD: bool>(S, PhantomData<(T, W)>);
 
-/// A line, widened.
-type Wide<S> = [f64x8<S>; 2];
+type Line<S, T, W> = [<W as Precision<S, T>>::Vector; 2];
 
 #[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
-impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACKWARD> {
+impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool> Lanes<S, T, W, P, BACKWARD> {
     #[inline(always)]
     fn sweep(
         self,
@@ -65,6 +75,10 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
         let by_steps = tiles.lie_by_steps();
         if tiles.groups >= MANY_GROUPS && by_steps {
             let steps_ahead = LINES_AHEAD.div_ceil(tiles.groups);
+            for state in states.iter_mut().filter(|_| W::VECTORS < T::HALVES) {
+                let line = self.load(state);
+                Self::hold(state, line);
+            }
             for step in 0..tiles.steps {
                 let starts = starts(step);
                 tiles.for_each_group(
@@ -72,10 +86,14 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
                     steps_ahead,
                     #[inline(always)]
                     |group, here| {
-                        let s = self.step(self.load(&states[group]), here, starts, course);
-                        Self::store(&mut states[group], s);
+                        let s = self.step(self.held(&states[group]), here, starts, course);
+                        Self::hold(&mut states[group], s);
                     },
                 );
+            }
+            for state in states.iter_mut().filter(|_| W::VECTORS < T::HALVES) {
+                let line = self.held(state);
+                Self::store(state, line);
             }
             return;
         }
@@ -98,52 +116,53 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
 
     /// One step of one group, which `starts` a sequence or not. Everything is read before it is written.
     #[inline(always)]
-    fn step(self, mut s: Wide<S>, here: Cursors<T>, starts: bool, course: Course) -> Wide<S> {
-        let (simd, zero) = (self.0, [f64x8::splat(self.0, 0.0); 2]);
+    fn step(self, mut s: Line<S, T, W>, here: Cursors<T>, starts: bool, course: Course) -> Line<S, T, W> {
+        let (simd, zero) = (self.0, [splat::<S, W::Vector>(self.0, 0.0); 2]);
         let start = self.load(&Numbers::splat(if course.affine { 0.0 } else { 1.0 }, P));
         if starts && !BACKWARD {
             s = here.prefixes.map_or(
                 start,
                 #[inline(always)]
-                |seeds| T::widen(seeds.load(simd)),
+                |seeds| W::unpack(seeds.load(simd)),
             );
         }
         let (mut next, mut g) = (s, zero);
         if let Some(addends) = here.addends {
-            g = T::widen(addends.load(simd));
+            g = W::unpack(addends.load(simd));
         }
         match here.factors {
             _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
             Some(factors) if starts && !course.affine && here.prefixes.is_none() => {
-                next = T::widen(factors.load(simd))
+                next = W::unpack(factors.load(simd))
             }
-            Some(factors) => next = self.mul_add(T::widen(factors.load(simd)), s, g),
-            None => (0..T::HALVES).for_each(
+            Some(factors) => next = self.mul_add(W::unpack(factors.load(simd)), s, g),
+            None => (0..W::VECTORS).for_each(
                 #[inline(always)]
                 |half| next[half] += g[half],
             ),
         }
         if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
-            let y = if starts { start } else { T::widen(prefixes.load(simd)) };
-            gradients.store(T::narrow(self.mul_add(y, s, zero)));
+            let y = if starts { start } else { W::unpack(prefixes.load(simd)) };
+            gradients.store(W::pack(self.mul_add(y, s, zero)));
         }
         if let Some(states) = here.states {
-            states.store(T::narrow(if BACKWARD || course.exclusive { s } else { next }));
+            states.store(W::pack(if BACKWARD || course.exclusive { s } else { next }));
         }
         next
     }
 
     /// `x * s + g`. Going backward `x` is conjugated, and adds nothing where `s` is zero.
     #[inline(always)]
-    fn mul_add(self, x: Wide<S>, s: Wide<S>, g: Wide<S>) -> Wide<S> {
+    fn mul_add(self, x: Line<S, T, W>, s: Line<S, T, W>, g: Line<S, T, W>) -> Line<S, T, W> {
         let mut sum = g;
-        for half in 0..T::HALVES {
+        for half in 0..W::VECTORS {
             let (x, s, g) = (x[half], s[half], g[half]);
-            let mut dead: mask64x8<S> = s.simd_eq(0.0);
+            let zero: W::Vector = splat(self.0, 0.0);
+            let mut dead = s.simd_eq(zero);
             sum[half] = if P == 1 {
                 x.mul_add(s, g)
             } else {
-                dead &= swapped(s).simd_eq(0.0);
+                dead &= swapped(s).simd_eq(zero);
                 let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
                 conjugate.join(picked(x, [0, 0]).mul_add(s, g), picked(x, [1, 1]) * s)
             };
@@ -154,15 +173,27 @@ impl<S: Simd, T: Real, const P: usize, const BACKWARD: bool> Lanes<S, T, P, BACK
         sum
     }
 
+    /// Between steps a state waits in its own place, as the bits of its precision.
     #[inline(always)]
-    fn load(self, Numbers([low, high]): &Numbers) -> Wide<S> {
-        [f64x8::load_array(self.0, *low), f64x8::load_array(self.0, *high)]
+    fn hold(numbers: &mut Numbers, line: Line<S, T, W>) {
+        for half in 0..W::VECTORS {
+            numbers.0[half] = line[half].bitcast::<f64x8<S>>().to_array();
+        }
     }
 
     #[inline(always)]
-    fn store(numbers: &mut Numbers, wide: Wide<S>) {
-        for half in 0..T::HALVES {
-            numbers.0[half] = wide[half].to_array();
-        }
+    fn held(self, Numbers([low, high]): &Numbers) -> Line<S, T, W> {
+        [f64x8::load_array(self.0, *low).bitcast(), f64x8::load_array(self.0, *high).bitcast()]
+    }
+
+    #[inline(always)]
+    fn load(self, Numbers([low, high]): &Numbers) -> Line<S, T, W> {
+        W::from_f64([f64x8::load_array(self.0, *low), f64x8::load_array(self.0, *high)])
+    }
+
+    #[inline(always)]
+    fn store(numbers: &mut Numbers, line: Line<S, T, W>) {
+        let [low, high] = W::to_f64(line);
+        numbers.0 = [low.to_array(), high.to_array()];
     }
 }

@@ -1,9 +1,10 @@
-//! `h[i] = a[i] * h[i-1] + b[i]` for real and complex numbers, in `f64`, and its adjoint.
+//! `h[i] = a[i] * h[i-1] + b[i]` for real and complex numbers, and its adjoint.
 //!
 //! Without factors this is a running sum, and without addends a plain running product.
 
 mod across;
 mod along;
+mod precision;
 mod singly;
 
 use super::{Layout, Lookahead, Tile, Tiles};
