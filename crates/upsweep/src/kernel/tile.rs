@@ -96,7 +96,7 @@ impl<T: Real> Layout for Packed<T> {
 
     fn fits(axes: &[Axis; 6]) -> bool {
         let [_, _, rows, cols, parts, _] = *axes;
-        (rows.len == 1 || rows.continues(cols)) && cols.continues(parts)
+        (rows.len, cols.len) == (1, 1) || ((rows.len == 1 || rows.continues(cols)) && cols.continues(parts))
     }
 
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {

@@ -96,7 +96,7 @@ impl<'a, T: Real, N: Ring> Lane<'a, T, N> {
 
     fn of<L: Layout<Real = T>>(tile: &Tile<'a, L>, group: usize) -> Self {
         let ([groups, steps, ..], parts) = (*tile.block().axes(), tile.block().axes()[Block::PART]);
-        assert!(parts == Axis::new(Self::PARTS, size_of::<T>() as isize));
+        assert!(parts.len == Self::PARTS && (parts.len == 1 || parts.stride == size_of::<T>() as isize));
         Self {
             first: tile.block().data().wrapping_offset(groups.offset(group)).cast(),
             steps,
