@@ -76,7 +76,8 @@ def test_workspace_does_not_grow(op, call, results, size):
         ("upsweep.linear_scan(np.broadcast_to(np.float32(1), a.shape), a, 0, out=a)", 0),
         ("upsweep.backward.linear_scan(grad, 0.5, a, 0)", 1),
         ("upsweep.backward.matrix_scan(grad.reshape(-1, 40), a[0], a.reshape(-1, 40))", 1),
-        ("upsweep.backward.matrix_powers(grad, a[0], len(a))", 0.05),
+        # A gradient for each step would take 10.
+        ("n = 10 * len(a); upsweep.backward.matrix_powers(np.broadcast_to(1.0, (n, 40, 40)), a[0], n)", 0.45),
     ],
 )
 def test_broadcast_and_ragged_inputs_are_not_expanded(call, results):
