@@ -50,7 +50,9 @@ pub use {half, ndarray, num_complex};
 /// The same operations on arrays whose type and rank are known only at run time, for bindings.
 pub mod raw {
     pub use crate::algebra::DType;
-    pub use crate::layout::{Array, Axis, Inputs, Operation, Options, Shape};
+    pub use crate::layout::{
+        Array, Axis, Form, Inputs, Lanes, Operands, Operation, Options, Outline, Role, Shape,
+    };
     pub use crate::ops::Call;
 }
 

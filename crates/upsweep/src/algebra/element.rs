@@ -7,7 +7,7 @@ use num_complex::Complex;
 use num_traits::Zero;
 
 /// An element type, known at run time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the names are NumPy's")]
 pub enum DType {
     Float16,
@@ -45,7 +45,7 @@ impl DType {
     }
 
     /// The type that kernels read this one as.
-    pub(crate) const fn working(self) -> Self {
+    pub const fn working(self) -> Self {
         if matches!(self, Self::Float16 | Self::BFloat16) { Self::Float32 } else { self }
     }
 }

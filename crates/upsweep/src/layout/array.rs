@@ -15,12 +15,13 @@ pub type Shape = SmallVec<[usize; 6]>;
 pub struct Axis {
     /// How many positions it has.
     pub len: usize,
-    /// Bytes from one position to the next.
+    /// Bytes from one position to the next, or elements where a view says so.
     pub stride: isize,
 }
 
 impl Axis {
-    pub(crate) const UNIT: Self = Self::new(1, 0);
+    /// An axis of one position.
+    pub const UNIT: Self = Self::new(1, 0);
 
     /// An axis of `len` positions, `stride` bytes apart.
     pub const fn new(len: usize, stride: isize) -> Self {
@@ -45,14 +46,14 @@ impl Axis {
 
     /// Reverses the direction, and returns how far the first position moved.
     #[inline(always)]
-    pub(crate) fn flip(&mut self) -> isize {
+    pub fn flip(&mut self) -> isize {
         let last = self.len.saturating_sub(1) as isize * self.stride;
         self.stride = self.stride.wrapping_neg();
         last
     }
 
     /// Whether several positions are one in memory.
-    pub(crate) fn repeats(self) -> bool {
+    pub fn repeats(self) -> bool {
         self.stride == 0 && self.len > 1
     }
 

@@ -12,15 +12,25 @@ use crate::error::{Error, Result};
 /// The inputs of a call, found to agree with each other.
 #[derive(Debug)]
 pub struct Checked<'a> {
-    operation: Operation,
+    pub(super) operation: Operation,
     pub options: Options<'a>,
     pub inputs: Inputs<Array<'a>>,
     pub dtype: DType,
-    shapes: Shapes,
+    pub(super) shapes: Shapes,
 }
 
 impl<'a> Checked<'a> {
     pub fn new(operation: Operation, options: Options<'a>, inputs: Inputs<Array<'a>>) -> Result<Self> {
+        Self::with_sequences(operation, options, None, inputs)
+    }
+
+    /// `sequences` counts those of offsets that cannot be read.
+    pub(super) fn with_sequences(
+        operation: Operation,
+        options: Options<'a>,
+        sequences: Option<usize>,
+        inputs: Inputs<Array<'a>>,
+    ) -> Result<Self> {
         let (names, arrays) = (operation.arguments(), inputs.each());
         for (index, role) in ["factors", "addends"].into_iter().enumerate() {
             match (names[index], arrays[index]) {
@@ -42,7 +52,8 @@ impl<'a> Checked<'a> {
                 expect_dtype(argument, array, dtype)?;
             }
         }
-        let shapes = Shapes::new(operation, &options, &inputs)?;
+        let mut shapes = Shapes::new(operation, &options, &inputs)?;
+        shapes.sequences = shapes.sequences.or(sequences);
         if let Some(initial) =
             inputs.initial.as_ref().filter(|array| array.broadcast(&shapes.ends()).is_none())
         {

@@ -9,15 +9,21 @@ use super::{Axis, Backward, Forward, Operand, Sequences, TIME};
 /// What an operand is to its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// `A`
     Factors,
+    /// `B`
     Addends,
     /// Written going forward. Going backward it is read, if it is there.
     Output,
+    /// The gradient of `A`.
     FactorsGrad,
+    /// The gradient of `B`.
     AddendsGrad,
     /// The upstream gradient, which makes a job a backward one.
     Grad,
+    /// The state before the first step of each sequence.
     Initial,
+    /// The gradient of that.
     InitialGrad,
     /// Zero at each step that starts a sequence, and one at the others. It is the same for all lanes.
     Keep,
@@ -26,6 +32,7 @@ pub enum Role {
 }
 
 impl Role {
+    /// How many there are.
     pub const COUNT: usize = 10;
 }
 

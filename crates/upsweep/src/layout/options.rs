@@ -32,7 +32,7 @@ impl Operation {
     }
 
     /// How many trailing axes make up one factor, and one state.
-    pub(super) fn ranks(self) -> [usize; 2] {
+    pub fn ranks(self) -> [usize; 2] {
         match self {
             Self::Cumprod | Self::Cumsum | Self::LinearScan => [0, 0],
             Self::MatrixScan(State::Vector) => [2, 1],
@@ -125,5 +125,16 @@ impl<T> Inputs<T> {
     /// The three, in the order of their fields.
     pub fn each(&self) -> [Option<&T>; 3] {
         [self.factors.as_ref(), self.addends.as_ref(), self.initial.as_ref()]
+    }
+
+    /// Another thing for each that is there.
+    pub fn map<'a, U>(&'a self, mut change: impl FnMut(&'a T) -> U) -> Inputs<U> {
+        self.each().map(|input| input.map(&mut change)).into()
+    }
+}
+
+impl<T> From<[Option<T>; 3]> for Inputs<T> {
+    fn from([factors, addends, initial]: [Option<T>; 3]) -> Self {
+        Self { factors, addends, initial }
     }
 }

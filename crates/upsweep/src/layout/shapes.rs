@@ -14,7 +14,7 @@ pub struct Shapes {
     factor: Shape,
     state: Shape,
     /// How many sequences are packed along time, if any are.
-    sequences: Option<usize>,
+    pub sequences: Option<usize>,
 }
 
 impl Shapes {

@@ -1,0 +1,114 @@
+//! A float with an exponent of its own, so that a regrouped product cannot leave the range.
+
+use cubecl::prelude::*;
+
+use super::{Bits, Real};
+
+/// Exponents stop here, so that the sum of two fits.
+const FARTHEST: i32 = 1 << 29;
+/// The exponent that a zero counts as having, when it is added.
+const LOWEST: i32 = -FARTHEST * 2 - (1 << 20);
+
+/// The number `mantissa · 2^exponent`.
+///
+/// A normal one has a mantissa that is at least 1 and under 4 in magnitude, or else zero, infinite or NaN.
+/// Arithmetic does not restore that, so [`Self::normal`] must follow every few dozen operations.
+#[derive(CubeType, CubeTypeMut, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+pub struct Wide {
+    pub mantissa: Real,
+    pub exponent: i32,
+}
+
+#[cube]
+pub fn real(#[comptime] value: f32) -> Real {
+    Real::cast_from(value)
+}
+
+/// The bits of `Real` that lie below its exponent.
+#[cube]
+fn fraction_bits() -> comptime_type!(u32) {
+    let size = Real::size();
+    comptime![if size == 8 { f64::MANTISSA_DIGITS - 1 } else { f32::MANTISSA_DIGITS - 1 }]
+}
+
+#[cube]
+fn bias() -> comptime_type!(i32) {
+    let size = Real::size();
+    comptime![if size == 8 { f64::MAX_EXP - 1 } else { f32::MAX_EXP - 1 }]
+}
+
+/// For an exponent that a normal `Real` can have.
+#[cube]
+fn power_of_two(exponent: i32) -> Real {
+    Real::reinterpret(Bits::cast_from(u32::cast_from(exponent + bias())) << Bits::cast_from(fraction_bits()))
+}
+
+/// The exponent field without its bias, but no larger than one whose negation is normal.
+#[cube]
+fn exponent_of(value: Real) -> i32 {
+    let bias = bias();
+    let field = i32::cast_from(Bits::reinterpret(value) >> Bits::cast_from(fraction_bits()));
+    min(field & comptime![2 * bias + 1], comptime![2 * bias - 1]) - bias
+}
+
+#[cube]
+impl Wide {
+    /// `value` as it is, not normal.
+    pub fn plain(value: Real) -> Wide {
+        Wide { mantissa: value, exponent: 0 }
+    }
+
+    pub fn new(value: Real) -> Wide {
+        let bias = bias();
+        let is_subnormal = Real::abs(value) < power_of_two(comptime![1 - bias].runtime());
+        let lifted = value * select(is_subnormal, real(comptime![2f32.powi(64)]), real(1.0));
+        let exponent = exponent_of(lifted);
+        Wide {
+            mantissa: lifted * power_of_two(-exponent),
+            exponent: exponent - select(is_subnormal, 64i32, 0i32),
+        }
+    }
+
+    pub fn normal(self) -> Wide {
+        let exponent = exponent_of(self.mantissa);
+        Wide {
+            mantissa: self.mantissa * power_of_two(-exponent),
+            exponent: clamp(self.exponent + exponent, -FARTHEST, FARTHEST),
+        }
+    }
+
+    /// The nearest `Real`. The first factor is exact, so this rounds once.
+    pub fn round(self) -> Real {
+        let bias = bias();
+        let exponent = clamp(self.exponent, comptime![2 - 2 * bias], comptime![2 * bias]);
+        let half = exponent >> 1;
+        self.mantissa * power_of_two(half) * power_of_two(exponent - half)
+    }
+
+    pub fn times(self, other: Wide) -> Wide {
+        Wide { mantissa: self.mantissa * other.mantissa, exponent: self.exponent + other.exponent }
+    }
+
+    pub fn plus(self, other: Wide) -> Wide {
+        let exponent = max(self.rank(), other.rank());
+        Wide { mantissa: self.mantissa_at(exponent) + other.mantissa_at(exponent), exponent }
+    }
+
+    fn rank(self) -> i32 {
+        select(self.mantissa == real(0.0), LOWEST, self.exponent)
+    }
+
+    /// The scale never reaches zero, which would turn an infinity into NaN.
+    fn mantissa_at(self, exponent: i32) -> Real {
+        let bias = bias();
+        self.mantissa * power_of_two(max(self.rank(), exponent + comptime![1 - bias]) - exponent)
+    }
+
+    pub fn select(condition: bool, then: Wide, otherwise: Wide) -> Wide {
+        Wide {
+            mantissa: select(condition, then.mantissa, otherwise.mantissa),
+            exponent: select(condition, then.exponent, otherwise.exponent),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Passes over lanes of numbers.
+
+use upsweep::raw::{Operation, Role};
+
+use super::{Operand, Place, Planner, Work};
+use crate::kernel::{Algebra, Body, Element, Numbers, Port, RECORD, Sizes, Team};
+
+/// The threads of a cube.
+const FEWEST_THREADS: usize = 128;
+const MOST_THREADS: usize = 256;
+
+/// Each thread goes through the totals of all its team's groups, and its share of all chunks.
+const MOST_GROUPS: usize = 16;
+const MOST_CHUNKS_EACH: usize = 16;
+
+/// A lane of fewer tiles is not worth a second launch.
+const FEWEST_CHUNKED_TILES: usize = 8;
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}
+
+impl Planner<'_> {
+    pub(super) fn forward_numbers(&mut self, output: &Operand) {
+        let [factors, addends] = [Role::Factors, Role::Addends].map(|role| self.operand(role));
+        let read = [(Port::Factors, factors.as_ref()), (Port::Addends, addends.as_ref())];
+        self.scan_numbers(output, false, false, &read, &[(Port::States, Some(output))]);
+    }
+
+    pub(super) fn backward_numbers(&mut self, grad: &Operand) {
+        let [factors, addends, output] = [Role::Factors, Role::Addends, Role::Output].map(|role| self.operand(role));
+        let whole = [Role::FactorsGrad, Role::AddendsGrad].into_iter().filter_map(|role| self.operand(role));
+        let candidates = whole.chain(addends.clone()).chain(factors.clone());
+        let lead = candidates.into_iter().find(|operand| !operand.repeats()).unwrap_or_else(|| grad.clone());
+        let roles = [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad];
+        let [factors_grad, addends_grad, initial_grad] = roles.map(|role| self.terms(role, &lead));
+        if let (Some(gradient), Some(_)) = (&initial_grad, &self.offsets) {
+            // No step writes that of an empty sequence.
+            self.clear(gradient);
+        }
+
+        // A product's states may have left the range of its output.
+        let prefixes = output.filter(|_| addends.is_some());
+        let recomputes = factors_grad.is_some() && prefixes.is_none();
+        let read = [
+            (Port::Factors, factors.as_ref()),
+            (Port::Addends, addends.as_ref().filter(|_| recomputes)),
+            (Port::Grad, Some(grad)),
+        ];
+        let rest = [
+            (Port::Prefixes, prefixes.as_ref()),
+            (Port::FactorsGrad, factors_grad.as_ref()),
+            (Port::States, addends_grad.as_ref()),
+            (Port::Last, initial_grad.as_ref()),
+        ];
+        self.scan_numbers(&lead, true, recomputes, &read, &rest);
+        for (role, terms) in roles.into_iter().zip([factors_grad, addends_grad, initial_grad]) {
+            self.finish(role, terms);
+        }
+    }
+
+    /// `summarized` are the operands that a chunk's summary depends on.
+    fn scan_numbers(
+        &mut self,
+        lead: &Operand,
+        backward: bool,
+        recomputes: bool,
+        summarized: &[(Port, Option<&Operand>)],
+        rest: &[(Port, Option<&Operand>)],
+    ) {
+        let algebra = match self.outline.operation() {
+            Operation::Cumprod => Algebra::Product,
+            Operation::Cumsum => Algebra::Sum,
+            _ => Algebra::Affine,
+        };
+        let (lanes, steps) = (lead.lanes(), lead.time().len);
+        let is_light = algebra == Algebra::Sum || (algebra == Algebra::Product && !backward);
+        let team = self.team(lead, is_light, recomputes);
+        let (tiles, cubes) = (steps.div_ceil(team.tile()), lanes.div_ceil(team.lanes));
+        let chunks = self.chunks(team, tiles, cubes);
+
+        let (marks, initial) = (self.marks(steps), self.operand(Role::Initial));
+        let records = 2 * chunks + if recomputes { tiles } else { 0 };
+        let keeps_records = chunks > 1 || (recomputes && tiles > 1);
+        let [mantissas, exponents] = [(RECORD[0], self.real()), (RECORD[1], Element::Int32)]
+            .map(|(words, element)| keeps_records.then(|| self.scratch(&lead.resized(records, 1, words), element)));
+        let common = [
+            (Port::Initial, initial.as_ref()),
+            (Port::Marks, marks.as_ref()),
+            (Port::Mantissas, mantissas.as_ref()),
+            (Port::Exponents, exponents.as_ref()),
+        ];
+
+        let (exclusive, chunked) = (self.outline.options().exclusive, chunks > 1);
+        for summarizes in [true, false].into_iter().skip(usize::from(!chunked)) {
+            let body = Body::Numbers(Numbers { algebra, team, backward, exclusive, recomputes, chunked, summarizes });
+            let sizes = Sizes { lanes, steps, chunks, ..Sizes::default() };
+            let work = Work { body, threads: team.threads(), cubes: cubes * chunks, sizes, batch: lead.batch() };
+            self.launch(work, &[summarized, &common, if summarizes { &[] } else { rest }].concat());
+        }
+    }
+
+    /// A lane gets as few threads as fill the device and keep its loads coalesced. A light pass needs few registers.
+    fn team(&self, lead: &Operand, is_light: bool, recomputes: bool) -> Team {
+        let (plane, lanes, along) = (self.hardware.plane, lead.lanes(), lead.runs_along());
+        let steps = lead.time().len.next_power_of_two();
+        let longest_run = if is_light { knob("RUNL", 64) } else { knob("RUNH", 32) } / self.real().size();
+        let run = longest_run.min(1 << (steps.ilog2() / 2));
+        let most_threads = knob("MOST", MOST_THREADS);
+
+        let side_by_side = match lanes.next_power_of_two() {
+            _ if along => 1,
+            lanes if lanes >= knob("WIDE", 32) * self.hardware.units => 32,
+            lanes => lanes.min(knob("NARROW", 8)),
+        };
+        let group = (plane / side_by_side).max(1);
+        let most = (most_threads / side_by_side).min(MOST_GROUPS * group).min(steps / run);
+        let members = match (self.hardware.threads() * knob("FILL", 4) / 4).div_ceil(lanes).next_power_of_two() {
+            _ if self.is_sequential(steps / run) => 1,
+            // A lane of one tile is read once, and one of few is still in the cache the second time.
+            _ if along && recomputes && knob("RECOMP", 1) == 1 => most,
+            filling => filling.max(group).max((steps / run).div_ceil(self.hardware.longest_loop).next_power_of_two()).min(most),
+        };
+        let lanes = side_by_side.max((FEWEST_THREADS / members).min(lanes.next_power_of_two()));
+        let group = members.min(if along { plane } else { (plane / lanes).max(1) });
+        Team { lanes, members, group, run, along }
+    }
+
+    /// None of them is empty.
+    fn chunks(&self, team: Team, tiles: usize, cubes: usize) -> usize {
+        let units = self.hardware.units;
+        let wanted = match team.members {
+            1 => 1,
+            _ if cubes * 4 < units * knob("CHUNK", 3) && tiles >= FEWEST_CHUNKED_TILES => knob("WAVES", 8) * units / cubes,
+            _ => tiles.div_ceil(self.hardware.longest_loop),
+        };
+        tiles.div_ceil(tiles.div_ceil(wanted.min(MOST_CHUNKS_EACH * team.members)))
+    }
+
+    fn marks(&mut self, steps: usize) -> Option<Operand> {
+        let offsets = self.offsets.clone()?;
+        let element = if self.sequences() < 1 << 28 { Element::Int32 } else { Element::Int64 };
+        let marks = self.scratch(&Operand::list(Place::Offsets, element, steps), element);
+        let body = Body::Marks { mirrored: self.outline.options().reverse };
+        let sizes = Sizes { lanes: 1, steps, sequences: self.sequences(), ..Sizes::default() };
+        let work = Work { body, threads: MOST_THREADS, cubes: steps.div_ceil(MOST_THREADS), sizes, batch: &[] };
+        self.launch(work, &[(Port::Offsets, Some(&offsets)), (Port::Marks, Some(&marks))]);
+        Some(marks)
+    }
+}
