@@ -1,4 +1,6 @@
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest import mock
 
 import hypothesis
 import numpy as np
@@ -17,7 +19,23 @@ hypothesis.settings.register_profile(
 hypothesis.settings.register_profile(
     "thorough", hypothesis.settings.get_profile("seeded"), derandomize=False, max_examples=3000
 )
+hypothesis.settings.register_profile("brief", hypothesis.settings.get_profile("seeded"), max_examples=40)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--via",
+        choices=["composed", "cuda"],
+        help="send the tests that take `via` or `device` to a GPU, or down the path of a device without kernels",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("via")
+    for fixture, usual in [("via", ["numpy", "torch"]), ("device", ["cpu"])]:
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, [chosen] if chosen else usual, indirect=True)
 
 
 @dataclass(frozen=True)
@@ -35,11 +53,19 @@ class Interface:
         shareable = (
             x.flags.writeable and x.flags.aligned and x.dtype.isnative and min(x.strides, default=0) >= 0
         )
-        return torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), order="C"))
+        tensor = torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), order="C"))
+        if self.name != "cuda":
+            return tensor
+        return tensor.new_empty(0, device="cuda").set_(
+            tensor.untyped_storage().cuda(), 0, x.shape, tensor.stride()
+        )
+
+    def unwrap(self, x):
+        return x if self.name == "numpy" else x.cpu().numpy()
 
     def forward(self, op, *inputs, initial=None, **options):
         options |= {} if initial is None else {"initial": self.wrap(initial)}
-        return np.asarray(getattr(upsweep, op)(*map(self.wrap, inputs), **options))
+        return self.unwrap(getattr(upsweep, op)(*map(self.wrap, inputs), **options))
 
     def gradients(self, op, grad, *inputs, initial=None, output=None, **options):
         """The gradient of each input, then that of `initial` if there is one."""
@@ -50,12 +76,24 @@ class Interface:
             return list(found) if isinstance(found, tuple) else [found]
         leaves = [leaf.requires_grad_() for leaf in (*inputs, initial) if leaf is not None]
         y = getattr(upsweep, op)(*inputs, **options)
-        return [gradient.numpy() for gradient in torch.autograd.grad(y, leaves, grad)]
+        return [self.unwrap(gradient) for gradient in torch.autograd.grad(y, leaves, grad)]
 
 
-@pytest.fixture(params=["numpy", "torch"])
+def routed(name):
+    """While `composed` is chosen, tensors on the CPU pass for those of another device."""
+    return mock.patch.object(torch.Tensor, "is_cpu", False) if name == "composed" else nullcontext()
+
+
+@pytest.fixture
 def via(request):
-    return Interface(request.param)
+    with routed(request.param):
+        yield Interface(request.param)
+
+
+@pytest.fixture
+def device(request):
+    with routed(request.param):
+        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 @pytest.fixture(params=upsweep.simd_levels())

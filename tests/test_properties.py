@@ -68,7 +68,7 @@ def test_in_place_matches_the_plain_loop(via, case, threads, over_gates):
     out = inputs[0 if over_gates and inputs[0].shape == expected.shape else -1]
     options = case.options | {"initial": via.wrap(case.options.get("initial"))}
     assert getattr(upsweep, case.op)(*inputs, out=out, **options) is out
-    case.assert_close(np.asarray(out).astype(case.dtype), expected)
+    case.assert_close(via.unwrap(out).astype(case.dtype), expected)
 
 
 @given(cases(schedules=("auto",) * 6 + SCHEDULES))

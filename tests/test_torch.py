@@ -31,11 +31,11 @@ CALLS = [
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 @pytest.mark.parametrize(("op", "shapes", "initial", "options"), CALLS)
-def test_higher_derivatives_at_zeros(op, shapes, initial, options, dtype):
+def test_higher_derivatives_at_zeros(device, op, shapes, initial, options, dtype):
     generator = torch.Generator().manual_seed(0)
     leaves = [torch.randn(s, dtype=dtype, generator=generator) for s in (*shapes, initial) if s is not None]
     leaves[0].view(-1)[1::2] = 0
-    leaves = [leaf.requires_grad_() for leaf in leaves]
+    leaves = [leaf.to(device).requires_grad_() for leaf in leaves]
 
     def scan(*leaves):
         seed = {} if initial is None else {"initial": leaves[-1]}
@@ -51,10 +51,13 @@ def test_higher_derivatives_at_zeros(op, shapes, initial, options, dtype):
 
 @pytest.mark.parametrize("wanted", [0, 1, 2])
 @pytest.mark.parametrize("size", [(), (3,), (20,)])
-def test_one_gradient_of_a_recurrence_at_a_time(size, wanted):
+def test_one_gradient_of_a_recurrence_at_a_time(device, size, wanted):
     generator, op = torch.Generator().manual_seed(0), upsweep.matrix_scan if size else upsweep.linear_scan
     shapes = (70, *size, *size), (70, *size), size
-    point = [(torch.randn(shape, generator=generator).double() / 5).requires_grad_() for shape in shapes]
+    point = [
+        (torch.randn(shape, generator=generator).to(device, torch.float64) / 5).requires_grad_()
+        for shape in shapes
+    ]
     expected = torch.autograd.grad(op(*point[:2], initial=point[2]).square().sum(), point)[wanted]
     point = [x if index == wanted else x.detach() for index, x in enumerate(point)]
     assert_close(

@@ -1,12 +1,8 @@
-"""The schedules on a framework's own operations, for an operator that is written in Python.
-
-Each combines elements in the same brackets as its namesake in Rust, a whole round in one call.
-"""
+"""The scan of an operator that is written in Python."""
 
 from __future__ import annotations
 
 import importlib
-import math
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,12 +12,12 @@ import numpy as np
 from . import _nest
 from ._dispatch import has_tensors
 from ._numpy import holds
+from ._schedules import SCHEDULES, Leaves, Slices
 
 if TYPE_CHECKING:
     from ._options import Schedule
 
 Nest = TypeVar("Nest")
-Leaves = list[Any]
 
 
 def associative_scan(
@@ -77,78 +73,7 @@ def associative_scan(
     def oriented(leaves: Leaves) -> Leaves:
         return [xp.flip(leaf, (axis,)) for leaf in leaves] if reverse else leaves
 
-    slices = _Slices(xp, int(axis), combine)
+    slices = Slices(xp, int(axis), combine)
     scanned = oriented(leaves)
     scanned = SCHEDULES[schedule](slices, scanned) if slices.length(scanned) > 1 else slices.join(scanned)
     return build(iter(oriented(scanned)))  # type: ignore[no-any-return]
-
-
-class _Slices:
-    """Lists of arrays, cut and joined along one axis."""
-
-    def __init__(self, xp: Any, axis: int, combine: Callable[[Leaves, Leaves], Leaves]) -> None:
-        self.xp, self.axis, self.combine = xp, axis, combine
-
-    def length(self, x: Leaves) -> int:
-        return int(x[0].shape[self.axis])
-
-    def cut(self, x: Leaves, start: int, stop: int | None, step: int = 1) -> Leaves:
-        return [leaf[(slice(None),) * (self.axis % leaf.ndim) + (slice(start, stop, step),)] for leaf in x]
-
-    def split(self, x: Leaves) -> list[Leaves]:
-        """Each position. PyTorch differentiates a split in linear time, but not so many cuts."""
-        sections = self.length(x) if self.xp is np else 1
-        pieces = [self.xp.split(leaf, sections, self.axis) for leaf in x]
-        return [list(position) for position in zip(*pieces, strict=True)]
-
-    def join(self, *parts: Leaves) -> Leaves:
-        return [self.xp.concatenate(leaves, self.axis) for leaves in zip(*parts, strict=True)]
-
-    def weave(self, even: Leaves, odd: Leaves) -> Leaves:
-        """`even[0], odd[0], even[1], …`, for two of one length."""
-        woven = []
-        for pair in zip(even, odd, strict=True):
-            shape, axis = list(pair[0].shape), self.axis % pair[0].ndim
-            shape[axis] *= 2
-            woven.append(self.xp.stack(pair, axis + 1).reshape(shape))
-        return woven
-
-
-def _sequential(slices: _Slices, x: Leaves) -> Leaves:
-    prefixes = slices.split(x)
-    for i in range(1, len(prefixes)):
-        prefixes[i] = slices.combine(prefixes[i - 1], prefixes[i])
-    return slices.join(*prefixes)
-
-
-def _hillis_steele(slices: _Slices, x: Leaves) -> Leaves:
-    distance = 1
-    while distance < slices.length(x):
-        combined = slices.combine(slices.cut(x, 0, -distance), slices.cut(x, distance, None))
-        x = slices.join(slices.cut(x, 0, distance), combined)
-        distance *= 2
-    return x
-
-
-def _blelloch(slices: _Slices, x: Leaves) -> Leaves:
-    """The way into the recursion is the up-sweep, and the way out is the down-sweep."""
-    length = slices.length(x)
-    if length == 1:
-        return x
-    odd = _blelloch(slices, slices.combine(slices.cut(x, 0, -1, 2), slices.cut(x, 1, None, 2)))
-    if length == 2:
-        return slices.join(slices.cut(x, 0, 1), odd)
-    before = slices.cut(odd, 0, (length - 1) // 2)
-    middle = slices.weave(before, slices.combine(before, slices.cut(x, 2, None, 2)))
-    return slices.join(slices.cut(x, 0, 1), middle, slices.cut(odd, (length - 1) // 2, None))
-
-
-def _auto(slices: _Slices, x: Leaves) -> Leaves:
-    """A call of the operator costs about as much as combining ten thousand numbers."""
-    size = sum(math.prod(leaf.shape) for leaf in x)
-    if size >= 16_384 * slices.length(x):
-        return _sequential(slices, x)
-    return _hillis_steele(slices, x) if size <= 8192 else _blelloch(slices, x)
-
-
-SCHEDULES = {"auto": _auto, "sequential": _sequential, "hillis_steele": _hillis_steele, "blelloch": _blelloch}

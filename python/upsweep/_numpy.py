@@ -74,11 +74,17 @@ def argument_names(scan: Scan) -> tuple[str, str, str]:
     return scan.arguments[0], "b", "initial"
 
 
-def as_offsets(offsets: Any) -> NDArray[np.uintp] | None:
-    """`offsets` as the native module reads them. It checks their values."""
+def as_offsets(offsets: Any) -> Any:
+    """`offsets` as the native module reads them, which checks their values; or a tensor on a device, as it is."""
     if offsets is None:
         return None
-    expected = "a 1-D array or list of integers, on the CPU"
+    expected = "a 1-D array or list of integers"
+    if not getattr(offsets, "is_cpu", True):
+        if offsets.ndim != 1 or not len(offsets) or "int" not in str(offsets.dtype):
+            raise TypeError(
+                f"offsets has shape {tuple(offsets.shape)} and dtype {offsets.dtype}, but must be {expected}"
+            )
+        return offsets
     try:
         array = as_array("offsets", offsets)
     except TypeError as error:

@@ -48,7 +48,7 @@ def _of_product(run: Run, xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, di
         )
     size = x.shape[-1]
     if initial is None:
-        initial = xp.eye(size, dtype=x.dtype)
+        initial = xp.eye(size, dtype=x.dtype, device=x.device)
     if dinitial is None:
         dinitial = xp.zeros_like(initial)
     along, across = (-2, -1) if scan.left else (-1, -2)
@@ -56,7 +56,9 @@ def _of_product(run: Run, xp: Any, scan: Scan, x: Any, initial: Any, dx: Any, di
     shape[along] = size
     if initial.ndim < 2:
         shape[across] = size
-    start = xp.concatenate([v + xp.zeros(shape, dtype=x.dtype) for v in (initial, dinitial)], along)
+    start = xp.concatenate(
+        [v + xp.zeros(shape, dtype=x.dtype, device=x.device) for v in (initial, dinitial)], along
+    )
     duals = run(scan.on_matrices(ndim), _dual(xp, x, dx, along, across), None, start)
     result = duals[..., size:, :] if scan.left else duals[..., size:]
     return result[..., 0, 0] if numbers else result

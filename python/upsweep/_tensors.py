@@ -1,4 +1,4 @@
-"""From whatever a user passes to dense CPU tensors of one type."""
+"""From whatever a user passes to dense tensors of one type, on one device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from . import _numpy
+
+# The first input, the second of a recurrence, and `initial`.
+Point = Sequence[Any]
 
 INEXACT = frozenset(
     [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
@@ -31,17 +34,46 @@ def promote(names: Sequence[str], values: Sequence[Any]) -> list[Any]:
     given = {i: as_tensor(names[i], value) for i, value in enumerate(values) if value is not None or not i}
     typed = {i for i in given if _numpy.holds(values[i], Tensor) or (i < 2 and hasattr(values[i], "dtype"))}
     dtype = _result_type([(tensor, i in typed) for i, tensor in given.items()])
-    return [_cast(name, given[i], dtype) if i in given else None for i, name in enumerate(names)]
+    tensors = [_cast(name, given[i], dtype) if i in given else None for i, name in enumerate(names)]
+    host = next((i for i in given if not given[i].is_cpu), None)
+    if host is None:
+        return tensors
+    device = given[host].device
+    if dtype not in INEXACT:
+        raise TypeError(
+            f"{names[host]} has dtype {given[host].dtype}, but on {device} must be floating-point or complex,"
+            " since an overflow there could not be reported"
+        )
+    return [_moved(*each, device) for each in zip(names, values, tensors, strict=True)]
+
+
+def _moved(name: str, value: Any, tensor: Tensor | None, device: torch.device) -> Any:
+    """As in PyTorch, a number may stay on the CPU. So may what was not given as a tensor."""
+    if tensor is None or tensor.device == device:
+        return tensor
+    if not tensor.is_cpu or (tensor.ndim and _numpy.holds(value, Tensor)):
+        raise ValueError(f"{name} is on {tensor.device}, but must be on {device}, as another input is")
+    if tensor.ndim or isinstance(value, Tensor):
+        return tensor.to(device)
+    return torch.full(
+        (), tensor.item(), dtype=tensor.dtype, device=device
+    )  # a copy would wait for the device
 
 
 def _result_type(tensors: list[tuple[Tensor, bool]]) -> torch.dtype:
     """PyTorch's promotion. A tensor that was not given with a type counts as a Python number."""
     if all(tensor.dtype in EXACT for tensor, _ in tensors):
         return torch.int64
-    numbers = [tensor.new_zeros(()).item() for tensor, typed in tensors if not typed]
+    numbers = [
+        torch.zeros((), dtype=tensor.dtype, device="cpu").item() for tensor, typed in tensors if not typed
+    ]
     # Any inexact type outranks every integer, and tensors with axes outrank those without.
     models = [
-        tensor.new_empty([0] * min(tensor.ndim, 1), dtype=None if tensor.dtype in INEXACT else torch.int64)
+        torch.empty(
+            [0] * min(tensor.ndim, 1),
+            dtype=tensor.dtype if tensor.dtype in INEXACT else torch.int64,
+            device="cpu",
+        )
         for tensor, typed in tensors
         if typed
     ]
@@ -76,16 +108,18 @@ def stack(name: str, value: Any) -> Tensor:
     if len(shapes := {tuple(item.shape) for item, _ in items}) > 1:
         raise ValueError(f"{name} has items of shapes {sorted(shapes)}, but they must have one shape")
     dtype = None if all(typed for _, typed in items) else _result_type(items)
-    return torch.stack([item.to(dtype) for item, _ in items])
+    tensors = [item.to(dtype) for item, _ in items]
+    device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
+    return torch.stack([_moved(name, *each, device) for each in zip(value, tensors, strict=True)])
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
     tensor = stack(name, value)
     if isinstance(tensor, torch.masked.MaskedTensor):
         raise TypeError(f"{name} is a masked tensor, but must have no mask; use its to_tensor() method")
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(
-            f"{name} is a {tensor.layout} tensor on {tensor.device}, but must be dense and on the CPU"
+            f"{name} is a {'nested' if tensor.is_nested else tensor.layout} tensor, but must be dense"
         )
     if tensor.dtype not in INEXACT and tensor.dtype not in EXACT:
         raise TypeError(

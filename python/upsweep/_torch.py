@@ -10,17 +10,16 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from . import _numpy, _rules
+from . import _devices, _numpy, _rules
 from ._native import Scan
-from ._tensors import INEXACT, as_tensor, promote
-
-# The first input, the second of a recurrence, and `initial`.
-Point = Sequence[Any]
+from ._tensors import INEXACT, Point, as_tensor, promote
 
 
 def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor:
-    if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and b.dtype is x.dtype))):
+    if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and _are_alike(x, b)))):
         x, b, initial = promote(_numpy.argument_names(scan), (x, b, initial))
+    if not x.is_cpu and scan.offsets is not None:
+        scan = _devices.with_own_offsets(scan, (x, b, initial))
     if out is not None:
         return _forward_into(scan, (x, b, initial), out)
     if _are_differentiated(x, b, initial):
@@ -29,10 +28,14 @@ def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor
 
 
 def _run(scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
+    if not x.is_cpu:
+        return _devices.forward(scan, (_plain(x), _plain(b), _plain(initial)), _result_type(x, b))
     return _adopt(scan.forward((_lend(x), _lend(b), _lend(initial)), None))  # type: ignore[return-value]
 
 
 def _pull_back(scan: Scan, wanted: tuple[bool, ...], grad: Tensor, output: Tensor | None, *point: Any) -> Any:
+    if not grad.is_cpu:
+        return tuple(_devices.backward(scan, wanted, _plain(grad), _plain(output), list(map(_plain, point))))
     x, b, initial = point
     dx, db, dinitial = scan.backward(_lend(grad), (_lend(x), _lend(b), _lend(initial)), _lend(output), wanted)
     return _adopt(dx), _adopt(db), _adopt(dinitial)
@@ -118,22 +121,35 @@ def _forward_into(scan: Scan, point: Point, out: Any) -> Tensor:
     x, b, initial = point
     if not isinstance(out, Tensor):
         raise TypeError(f"out is a {type(out).__name__}, but must be a tensor, as the result is")
-    if as_tensor("out", out).dtype != (dtype := x.dtype if x.ndim or b is None else b.dtype):
+    if as_tensor("out", out).dtype != (dtype := _result_type(x, b)):
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
+    if out.device != x.device:
+        raise ValueError(f"out is on {out.device}, but must be on {x.device}, as the input is")
     if _are_differentiated(*point, out):
         raise ValueError(
             "out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()"
         )
-    target = out.resolve_conj().resolve_neg()
+    target = _plain(out)
     # First, since an integer overflow leaves part of it written.
     torch.autograd.graph.increment_version(out)
-    scan.forward((_lend(x), _lend(b), _lend(initial)), to_dlpack(target))
+    if x.is_cpu:
+        scan.forward((_lend(x), _lend(b), _lend(initial)), to_dlpack(target))
+    else:
+        _devices.forward_into(scan, list(map(_plain, point)), target)
     return out if target is out else out.copy_(target)
 
 
 def _is_ready(value: Any) -> bool:
     """Whether the kernels take it as it is."""
-    return type(value) is Tensor and value.dtype in INEXACT and value.is_cpu and value.layout is torch.strided
+    return type(value) is Tensor and value.dtype in INEXACT and value.layout is torch.strided
+
+
+def _are_alike(x: Tensor, b: Tensor) -> bool:
+    return x.dtype is b.dtype and (b.is_cpu if x.is_cpu else x.device == b.device)
+
+
+def _result_type(x: Tensor, b: Tensor | None) -> torch.dtype:
+    return x.dtype if x.ndim or b is None else b.dtype
 
 
 def _are_differentiated(*tensors: Tensor | None) -> bool:
@@ -149,11 +165,14 @@ def _has_tangent(*tensors: Tensor | None) -> bool:
     return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
 
 
+def _plain(tensor: Any) -> Any:
+    """The tensor without a lazy conjugation or negation, which its memory does not show."""
+    is_lazy = tensor is not None and (tensor.is_conj() or tensor.is_neg())
+    return tensor.resolve_conj().resolve_neg() if is_lazy else tensor
+
+
 def _lend(tensor: Tensor | None) -> object:
-    """A view of the tensor's values. DLPack would lose a lazy conjugation or negation."""
-    if tensor is None:
-        return None
-    return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
+    return None if tensor is None else to_dlpack(_plain(tensor))
 
 
 def _adopt(array: _numpy.Array | None) -> Tensor | None:

@@ -1,6 +1,7 @@
 //! `upsweep._native`: buffers in, buffers out, no mathematics.
 
 mod buffer;
+mod device;
 mod order;
 mod results;
 mod scan;
@@ -55,6 +56,9 @@ fn set_simd_level(level: &str) -> PyResult<()> {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::device::{Gpu, Outline, Plan};
+
     #[pymodule_export]
     use super::order::Order;
 

@@ -18,9 +18,11 @@ type Arguments<'py> = (Object<'py>, Option<Object<'py>>, Option<Object<'py>>);
 pub struct Scan {
     #[pyo3(get)]
     name: &'static str,
-    operation: Operation,
-    options: Options<'static>,
-    offsets: Option<Py<PyArray1<usize>>>,
+    pub operation: Operation,
+    pub options: Options<'static>,
+    /// A NumPy array, or a tensor on a device.
+    #[pyo3(get)]
+    offsets: Option<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -34,7 +36,7 @@ impl Scan {
         axis: &Object,
         reverse: &Object,
         exclusive: &Object,
-        offsets: Option<Py<PyArray1<usize>>>,
+        offsets: Option<Py<PyAny>>,
         schedule: &Object,
         detail: Option<&Object>,
         route: Option<&Object>,
@@ -89,11 +91,23 @@ impl Scan {
         self.operation == Operation::MatrixScan(State::Vector)
     }
 
+    fn with_offsets(&self, offsets: Py<PyAny>) -> Self {
+        Self { offsets: Some(offsets), ..*self }
+    }
+
     /// The same scan with offsets of its own, which nobody can change before its backward pass.
+    /// Those on a device are a copy already.
     fn frozen(scan: Bound<Self>) -> PyResult<Bound<Self>> {
-        let Some(offsets) = &scan.get().offsets else { return Ok(scan) };
-        let offsets = Some(offsets.call_method0(scan.py(), "copy")?.extract(scan.py())?);
-        Bound::new(scan.py(), Self { offsets, ..*scan.get() })
+        let py = scan.py();
+        match scan
+            .get()
+            .offsets
+            .as_ref()
+            .filter(|offsets| offsets.bind(py).is_instance_of::<PyArray1<usize>>())
+        {
+            Some(offsets) => Bound::new(py, scan.get().with_offsets(offsets.call_method0(py, "copy")?)),
+            None => Ok(scan),
+        }
     }
 
     /// The same scan, showing the state before each step.
@@ -161,15 +175,19 @@ impl Scan {
         self.by_role([Some(first), second.as_ref(), initial.as_ref()])
     }
 
-    fn call<'a>(&'a self, arguments @ (first, ..): &'a Arguments) -> PyResult<Call<'a>> {
+    fn call<'a>(&'a self, arguments @ (first, ..): &'a Arguments<'a>) -> PyResult<Call<'a>> {
         let inputs = views(self.objects(arguments))?;
+        Call::new(self.operation, self.host_options(first.py())?, inputs).map_err(exception)
+    }
+
+    /// The options, with offsets that must lie on the CPU.
+    pub fn host_options<'a>(&'a self, py: Python<'a>) -> PyResult<Options<'a>> {
+        let Some(offsets) = &self.offsets else { return Ok(self.options) };
+        let offsets = offsets.bind(py).cast::<PyArray1<usize>>().map_err(|_| {
+            PyTypeError::new_err("offsets is on a device, but must be on the CPU, as the input is")
+        })?;
         // SAFETY: as for the other arrays of the call, the user's other threads must leave it alone.
-        let offsets = self
-            .offsets
-            .as_ref()
-            .map(|offsets| unsafe { offsets.bind(first.py()).as_slice() })
-            .transpose()?;
-        Call::new(self.operation, Options { offsets, ..self.options }, inputs).map_err(exception)
+        Ok(Options { offsets: Some(unsafe { offsets.as_slice() }?), ..self.options })
     }
 
     fn copy(&self, py: Python) -> Self {
@@ -177,12 +195,12 @@ impl Scan {
     }
 
     /// From Python's order to factors, addends and `initial`, or back. A sum's one input is its addends.
-    fn by_role<T>(&self, [first, second, initial]: [T; 3]) -> [T; 3] {
+    pub fn by_role<T>(&self, [first, second, initial]: [T; 3]) -> [T; 3] {
         if self.operation == Operation::Cumsum { [second, first, initial] } else { [first, second, initial] }
     }
 }
 
-const SCHEDULES: [(&str, Schedule); 4] = [
+pub const SCHEDULES: [(&str, Schedule); 4] = [
     ("auto", Schedule::Auto),
     ("sequential", Schedule::Sequential),
     ("hillis_steele", Schedule::HillisSteele),

@@ -41,8 +41,9 @@ impl Device {
             driver::init()?;
             let device = driver::device::get(ordinal)?;
             // SAFETY: the driver gave that device.
-            let (context, attribute) =
-                unsafe { (driver::primary_ctx::retain(device)?, |name| driver::device::get_attribute(device, name)) };
+            let (context, attribute) = unsafe {
+                (driver::primary_ctx::retain(device)?, |name| driver::device::get_attribute(device, name))
+            };
             let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
             Ok(Self {
                 context,
@@ -65,9 +66,17 @@ impl Device {
     ///
     /// The stream and the memory must be this device's, and stay valid until the launches have run. The workspace
     /// must be large enough, and each array start with the element at index zero of the form that was planned for.
-    pub unsafe fn launch(&self, plan: &Plan, stream: u64, workspace: u64, memory: impl Fn(Place) -> u64) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        plan: &Plan,
+        stream: u64,
+        workspace: u64,
+        memory: impl Fn(Place) -> u64,
+    ) -> Result<()> {
         // SAFETY: the context was retained.
-        unsafe { sys::cuCtxPushCurrent_v2(self.context) }.result().map_err(failure("enter the GPU's context"))?;
+        unsafe { sys::cuCtxPushCurrent_v2(self.context) }
+            .result()
+            .map_err(failure("enter the GPU's context"))?;
         let launched = plan.invocations(workspace, memory).try_for_each(|invocation| {
             let Function { handle, shared_bytes } = self.function(&invocation.launch.kernel)?;
             let ([x, y], block) = (invocation.grid(), (invocation.threads(), 1, 1));
@@ -87,12 +96,17 @@ impl Device {
             return Ok(function);
         }
         let source = Source::new(kernel)?;
-        let (cubin, name) = (source.cubin(self.capability)?, CString::new(source.name).expect("it is an identifier"));
+        let (cubin, name) =
+            (source.cubin(self.capability)?, CString::new(source.name).expect("it is an identifier"));
         // SAFETY: the image is a whole cubin, and its module is never unloaded.
         let handle = unsafe {
-            driver::module::load_data(cubin.as_ptr().cast()).and_then(|module| driver::module::get_function(module, name))
+            driver::module::load_data(cubin.as_ptr().cast())
+                .and_then(|module| driver::module::get_function(module, name))
         };
-        let function = Function { handle: handle.map_err(failure("load a kernel"))?, shared_bytes: source.shared_bytes as u32 };
+        let function = Function {
+            handle: handle.map_err(failure("load a kernel"))?,
+            shared_bytes: source.shared_bytes as u32,
+        };
         self.functions.write().expect("no holder panics").insert(kernel.clone(), function);
         Ok(function)
     }

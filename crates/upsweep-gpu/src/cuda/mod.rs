@@ -64,12 +64,17 @@ impl Plan {
     }
 
     fn scratch_start(&self, index: usize) -> usize {
-        let sizes = self.scratch[..index].iter().map(|bytes| bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
+        let sizes =
+            self.scratch[..index].iter().map(|bytes| bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
         sizes.fold(0, usize::saturating_add)
     }
 
     /// Its launches, on the `workspace` at that address. `memory` gives the address of every other place.
-    pub fn invocations(&self, workspace: u64, memory: impl Fn(Place) -> u64) -> impl Iterator<Item = Invocation<'_>> {
+    pub fn invocations(
+        &self,
+        workspace: u64,
+        memory: impl Fn(Place) -> u64,
+    ) -> impl Iterator<Item = Invocation<'_>> {
         self.launches.iter().map(move |launch| {
             let address = |&place: &Place| match place {
                 Place::Scratch(index) => workspace + self.scratch_start(index) as u64,
@@ -79,7 +84,11 @@ impl Plan {
             info.scalars.push_raw(&launch.scalar_bytes(), width.unsigned_type());
             // The kernels never ask for a buffer's length.
             launch.places.iter().for_each(|_| info.metadata.register_buffer(0, width));
-            Invocation { launch, pointers: launch.places.iter().map(address).collect(), scalars: info.finish(width).data }
+            Invocation {
+                launch,
+                pointers: launch.places.iter().map(address).collect(),
+                scalars: info.finish(width).data,
+            }
         })
     }
 }

@@ -1,3 +1,6 @@
+// Every thread of a warp takes part in each shuffle. Those that happen to be converged might be fewer.
+#define __activemask() 0xffffffffu
+
 // Half precision is only ever stored: it converts to and from float, and does no arithmetic.
 
 struct __half {

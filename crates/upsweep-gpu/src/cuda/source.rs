@@ -40,7 +40,8 @@ static PROPERTIES: LazyLock<DeviceProperties> = LazyLock::new(|| {
     };
     let memory = MemoryDeviceProperties::new(u64::MAX, super::ALIGNMENT as u64);
     let identity = DeviceIdentity { name: "cuda".into(), fingerprint: "cuda".into(), physical: None };
-    let mut properties = DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::Device, identity);
+    let mut properties =
+        DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::Device, identity);
     register_supported_types(&mut properties);
     properties.features.plane.extend([Plane::Ops, Plane::Sync]);
     properties
@@ -61,9 +62,13 @@ impl Source {
     pub(crate) fn new(kernel: &Kernel) -> Result<Self> {
         let supports_features = CppSupportedFeatures { grid_constants: true, ..Default::default() };
         let options = CompilationOptions { supports_features, ..Default::default() };
+        let t = std::time::Instant::now();
         let compiled = CppCompiler::<Cuda>::default()
             .compile(kernel.define(&PROPERTIES), &options)
             .map_err(failure("generate a kernel"))?;
+        if std::env::var("TIMES").is_ok() {
+            eprintln!("gen {:?} {} {:?}", t.elapsed(), compiled.source.lines().count(), kernel.body);
+        }
         let lines = compiled.source.lines().filter(|line| !line.starts_with("#include"));
         Ok(Self {
             name: kernel.settings().kernel_name,

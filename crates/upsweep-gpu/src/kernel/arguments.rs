@@ -37,8 +37,20 @@ pub enum Port {
 const PORTS: [Port; 14] = {
     use Port::*;
     [
-        Factors, Addends, Initial, States, Last, Grad, Prefixes, Origin, FactorsGrad, Carries, Offsets, Marks,
-        Mantissas, Exponents,
+        Factors,
+        Addends,
+        Initial,
+        States,
+        Last,
+        Grad,
+        Prefixes,
+        Origin,
+        FactorsGrad,
+        Carries,
+        Offsets,
+        Marks,
+        Mantissas,
+        Exponents,
     ]
 };
 

@@ -90,7 +90,11 @@ fn entry(rank: usize, index: usize, #[comptime] deal: Deal) -> (usize, usize, bo
     let is_even = comptime![count.is_multiple_of(deal.members)];
     let place = if is_even { dealt } else { min(dealt, count - 1) };
     let exists = if is_even { true.runtime() } else { dealt < count };
-    if deal.by_columns { (place % deal.rows, place / deal.rows, exists) } else { (place / deal.cols, place % deal.cols, exists) }
+    if deal.by_columns {
+        (place % deal.rows, place / deal.rows, exists)
+    } else {
+        (place / deal.cols, place % deal.cols, exists)
+    }
 }
 
 /// A matrix for each team, in shared memory.
@@ -109,7 +113,11 @@ impl Board {
         let room = comptime![(rows * matrices.pitch()) | 1];
         Board {
             mantissas: Shared::new_slice(comptime![room * matrices.teams]),
-            exponents: Shared::new_slice(comptime![if matrices.is_wide() { room * matrices.teams } else { 1 }]),
+            exponents: Shared::new_slice(comptime![if matrices.is_wide() {
+                room * matrices.teams
+            } else {
+                1
+            }]),
             first: UNIT_POS as usize / matrices.members * room,
             matrices,
         }
@@ -125,7 +133,8 @@ impl Board {
 
     fn get(&self, row: usize, col: usize) -> Wide {
         let index = self.first + row * comptime![self.matrices.pitch()] + col;
-        let exponent = if comptime![self.matrices.is_wide()] { self.exponents[index] } else { 0i32.runtime() };
+        let exponent =
+            if comptime![self.matrices.is_wide()] { self.exponents[index] } else { 0i32.runtime() };
         Wide { mantissa: self.mantissas[index], exponent }
     }
 }
@@ -172,7 +181,11 @@ fn load(view: &View, step: usize, row: usize, col: usize, #[comptime] matrices: 
 
 #[cube]
 fn taken(value: Wide, #[comptime] matrices: Matrices) -> Wide {
-    if comptime![matrices.summarizes && !matrices.reads_summaries] { Wide::new(value.mantissa) } else { value }
+    if comptime![matrices.summarizes && !matrices.reads_summaries] {
+        Wide::new(value.mantissa)
+    } else {
+        value
+    }
 }
 
 #[cube]
@@ -261,7 +274,14 @@ impl Task {
         (self.top + row, col, exists & (self.top + row < self.rows))
     }
 
-    fn fetch_tile(&self, hand: &mut Hand, factors: &View, passed: usize, tile: usize, #[comptime] matrices: Matrices) {
+    fn fetch_tile(
+        &self,
+        hand: &mut Hand,
+        factors: &View,
+        passed: usize,
+        tile: usize,
+        #[comptime] matrices: Matrices,
+    ) {
         let deal = comptime![Deal::new(matrices.depth, matrices, 0)];
         #[unroll]
         for index in 0..comptime![deal.share()] {
@@ -289,7 +309,14 @@ impl Task {
     }
 
     /// The forward state before a step. The adjoint meets that step before the one that made the state.
-    fn fetch_prefix(&self, hand: &mut Hand, prefixes: &View, origin: &View, passed: usize, #[comptime] matrices: Matrices) {
+    fn fetch_prefix(
+        &self,
+        hand: &mut Hand,
+        prefixes: &View,
+        origin: &View,
+        passed: usize,
+        #[comptime] matrices: Matrices,
+    ) {
         if prefixes.exists() {
             let step = self.first + passed + comptime![usize::from(matrices.prefixes_lag)];
             #[unroll]
@@ -311,7 +338,8 @@ impl Task {
     /// The state before the chunk.
     fn start(&self, arguments: &Arguments, #[comptime] matrices: Matrices) -> Hand {
         let deal = comptime![Deal::new(matrices.band, matrices, 1)];
-        let (initial, carries) = (arguments.view(Port::Initial, self.lane), arguments.view(Port::Carries, self.lane));
+        let (initial, carries) =
+            (arguments.view(Port::Initial, self.lane), arguments.view(Port::Carries, self.lane));
         let mut state = Hand::zeros(deal);
         #[unroll]
         for index in 0..comptime![deal.share()] {
@@ -324,13 +352,23 @@ impl Task {
                     value = initial.load::<Real>(self.sequence, row, col);
                 }
             }
-            state.set(index, if comptime![matrices.is_wide()] { Wide::new(value) } else { Wide::plain(value) });
+            state.set(
+                index,
+                if comptime![matrices.is_wide()] { Wide::new(value) } else { Wide::plain(value) },
+            );
         }
         state
     }
 
     /// Writes `prefixᵀ @ adjoint` for a step.
-    fn write_gradient(&self, view: &mut View, prefix: &Board, adjoint: &Board, passed: usize, #[comptime] matrices: Matrices) {
+    fn write_gradient(
+        &self,
+        view: &mut View,
+        prefix: &Board,
+        adjoint: &Board,
+        passed: usize,
+        #[comptime] matrices: Matrices,
+    ) {
         let deal = comptime![Deal::new(matrices.size, matrices, 2)];
         let share = comptime![deal.share()];
         #[unroll(share * matrices.band <= 4 * UNROLLED)]
@@ -357,10 +395,13 @@ fn identity(row: usize, col: usize, #[comptime] is_wanted: bool) -> Real {
 #[cube]
 pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
     let task = Task::new(arguments, matrices);
-    let (of_state, of_tile) = comptime![(Deal::new(matrices.band, matrices, 1), Deal::new(matrices.depth, matrices, 0))];
+    let (of_state, of_tile) =
+        comptime![(Deal::new(matrices.band, matrices, 1), Deal::new(matrices.depth, matrices, 0))];
     let (share, tiles) = comptime![(of_state.share(), matrices.size.div_ceil(matrices.depth))];
-    let (factors, addends) = (arguments.view(Port::Factors, task.lane), arguments.view(Port::Addends, task.lane));
-    let (prefixes, origin) = (arguments.view(Port::Prefixes, task.lane), arguments.view(Port::Origin, task.lane));
+    let (factors, addends) =
+        (arguments.view(Port::Factors, task.lane), arguments.view(Port::Addends, task.lane));
+    let (prefixes, origin) =
+        (arguments.view(Port::Prefixes, task.lane), arguments.view(Port::Origin, task.lane));
     let mut states = arguments.view(Port::States, task.lane);
     let mut factors_grad = arguments.view(Port::FactorsGrad, task.lane);
     let (adds, fused) = (addends.exists(), prefixes.exists());
@@ -395,7 +436,9 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
         task.fetch_prefix(&mut prefix_ahead, &prefixes, &origin, passed + 1, matrices);
 
         // A product by the identity is a copy, so that an infinity meets no zero.
-        let copies = (passed == 0) & (comptime![matrices.summarizes && !matrices.adjoint] | (comptime![matrices.from_identity] & (task.chunk == 0)));
+        let copies = (passed == 0)
+            & (comptime![matrices.summarizes && !matrices.adjoint]
+                | (comptime![matrices.from_identity] & (task.chunk == 0)));
         #[unroll(tiles == 1)]
         for part in 0..tiles {
             #[unroll]
@@ -406,7 +449,13 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
                 }
             }
             let wraps = part + 1 == tiles;
-            task.fetch_tile(&mut tile_ahead, &factors, passed + usize::cast_from(wraps), select(wraps, 0usize, part + 1), matrices);
+            task.fetch_tile(
+                &mut tile_ahead,
+                &factors,
+                passed + usize::cast_from(wraps),
+                select(wraps, 0usize, part + 1),
+                matrices,
+            );
             sync(matrices);
             multiply(&mut product, &band, &tile, &task, part * matrices.depth, copies, matrices);
             if fused {
@@ -479,7 +528,14 @@ fn multiply(
                     let (row, col, _) = entry(task.rank, index, deal);
                     let (weight, total) = (band.get(row, first + inner), product.get(index));
                     let sum = add(total, weight.times(tile.get(inner, col)), matrices);
-                    product.set(index, if matrices.adjoint { Wide::select(is_nonzero(weight.mantissa), sum, total) } else { sum });
+                    product.set(
+                        index,
+                        if matrices.adjoint {
+                            Wide::select(is_nonzero(weight.mantissa), sum, total)
+                        } else {
+                            sum
+                        },
+                    );
                 }
             }
         }

@@ -60,9 +60,13 @@ pub enum Body {
     Numbers(Numbers),
     Matrices(Matrices),
     /// With `along`, neighbouring threads add up pieces of one sum.
-    Sums { along: bool },
+    Sums {
+        along: bool,
+    },
     /// With `mirrored`, time runs against the offsets.
-    Marks { mirrored: bool },
+    Marks {
+        mirrored: bool,
+    },
 }
 
 /// All that a kernel's code depends on. Lengths and strides are arguments.

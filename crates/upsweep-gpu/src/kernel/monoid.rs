@@ -3,8 +3,8 @@
 
 use cubecl::prelude::*;
 
-use super::{Bits, Real};
 use super::wide::{Wide, real};
+use super::{Bits, Real};
 
 /// Which [`Monoid`] a kernel scans in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -76,7 +76,8 @@ fn forward<M: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
 fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
     let mut chunk = Chunk::new(arguments, numbers);
     let (len, lag) = comptime![(numbers.team.run, usize::from(!numbers.exclusive))];
-    let (grad, prefixes) = (arguments.view(Port::Grad, chunk.lane), arguments.view(Port::Prefixes, chunk.lane));
+    let (grad, prefixes) =
+        (arguments.view(Port::Grad, chunk.lane), arguments.view(Port::Prefixes, chunk.lane));
     let mut factors_grad = arguments.view(Port::FactorsGrad, chunk.lane);
     let mut addends_grad = arguments.view(Port::States, chunk.lane);
     let mut initial_grad = arguments.view(Port::Last, chunk.lane);
@@ -104,7 +105,13 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
             for index in 0..len {
                 let index = comptime![len - 1 - index];
                 let addend = upstream[index] * real(comptime![A::SLACK]);
-                own = step_back::<A>(chunk.leaving::<A>(own, &run, addend, index), &run, addend, index, numbers.exclusive);
+                own = step_back::<A>(
+                    chunk.leaving::<A>(own, &run, addend, index),
+                    &run,
+                    addend,
+                    index,
+                    numbers.exclusive,
+                );
             }
             let before = chunk.member.scan::<A>(normal::<A>(own), &mut carry, true);
             adjoint = before.magnified(comptime![1.0 / A::SLACK]);
@@ -122,7 +129,8 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
                 of_addends[index] = round::<A>(after.shift);
                 adjoint = step_back::<A>(after, &run, upstream[index], index, numbers.exclusive);
                 if chunk.starts(&run, index) {
-                    initial_grad.write(sequence_of(&chunk.marks, run.first + index), round::<A>(adjoint.shift));
+                    initial_grad
+                        .write(sequence_of(&chunk.marks, run.first + index), round::<A>(adjoint.shift));
                 }
             }
             chunk.tiles.write(&mut factors_grad, tile, &of_factors);
@@ -251,7 +259,11 @@ impl Chunk {
 
     fn starts(&self, run: &Run, #[comptime] index: usize) -> bool {
         let ragged = self.marks.exists();
-        if comptime![ragged || index == 0] { run.starts & comptime![1u32 << index] != 0 } else { false.runtime() }
+        if comptime![ragged || index == 0] {
+            run.starts & comptime![1u32 << index] != 0
+        } else {
+            false.runtime()
+        }
     }
 
     /// The state before the first step of `sequence`.
@@ -261,7 +273,13 @@ impl Chunk {
     }
 
     /// What a step is applied to: `x`, unless the step starts one of several sequences.
-    fn entering<M: Monoid>(&self, x: Element, run: &Run, #[comptime] index: usize, #[comptime] slack: f32) -> Element {
+    fn entering<M: Monoid>(
+        &self,
+        x: Element,
+        run: &Run,
+        #[comptime] index: usize,
+        #[comptime] slack: f32,
+    ) -> Element {
         let mut entering = x;
         if self.marks.exists() {
             if self.starts(run, index) {
@@ -274,7 +292,8 @@ impl Chunk {
     /// The adjoint of the state after a step, from that of the state before the next.
     fn leaving<A: Monoid>(&self, x: Element, run: &Run, upstream: Real, #[comptime] index: usize) -> Element {
         let ends = run.ends & comptime![1u32 << index] != 0;
-        let later = if self.marks.exists() { Element::select(ends, Element::identity().restarting(), x) } else { x };
+        let later =
+            if self.marks.exists() { Element::select(ends, Element::identity().restarting(), x) } else { x };
         if comptime![self.numbers.exclusive] { later } else { A::plus(later, upstream) }
     }
 
@@ -284,7 +303,12 @@ impl Chunk {
             let mut own = Element::identity();
             #[unroll]
             for index in 0..comptime![self.numbers.team.run] {
-                own = step::<M>(self.entering::<M>(own, run, index, comptime![M::SLACK]), run, index, comptime![M::SLACK]);
+                own = step::<M>(
+                    self.entering::<M>(own, run, index, comptime![M::SLACK]),
+                    run,
+                    index,
+                    comptime![M::SLACK],
+                );
             }
             self.member.scan::<M>(normal::<M>(own), carry, false).magnified(comptime![1.0 / M::SLACK])
         } else {
@@ -307,7 +331,9 @@ impl Chunk {
         if comptime![!descending && !numbers.summarizes] {
             carry = self.start::<M>(0, comptime![if members > 1 { M::SLACK } else { 1.0 }]);
         }
-        if comptime![numbers.chunked && !numbers.summarizes && (descending || numbers.recomputes || !numbers.backward)] {
+        if comptime![
+            numbers.chunked && !numbers.summarizes && (descending || numbers.recomputes || !numbers.backward)
+        ] {
             let count = if descending { self.chunks - 1 - self.index } else { self.index };
             let share = count.div_ceil(members);
             let mut own = Element::identity();
@@ -345,14 +371,24 @@ impl Chunk {
 
     /// The forward state before each step of a run, from those that were `saved` or else from the one
     /// before the chunk.
-    fn states<M: Monoid>(&mut self, run: &Run, saved: &Array<Real>, origin: Element, tile: usize) -> Sequence<Wide> {
+    fn states<M: Monoid>(
+        &mut self,
+        run: &Run,
+        saved: &Array<Real>,
+        origin: Element,
+        tile: usize,
+    ) -> Sequence<Wide> {
         let numbers = comptime![self.numbers];
         let mut state = origin;
         if numbers.recomputes {
             let mut carry = origin;
             if tile > self.first {
                 let earlier = self.get(2 * self.chunks + tile - 1);
-                carry = if numbers.chunked { combine::<M>(origin, earlier, self.marks.exists()) } else { earlier };
+                carry = if numbers.chunked {
+                    combine::<M>(origin, earlier, self.marks.exists())
+                } else {
+                    earlier
+                };
             }
             state = self.before::<M>(run, &mut carry);
         }

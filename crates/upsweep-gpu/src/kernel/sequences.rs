@@ -14,7 +14,8 @@ pub const PER_SEQUENCE: usize = 4;
 pub fn boundary(arguments: &Arguments, offsets: &View, sequence: usize, #[comptime] mirrored: bool) -> usize {
     if offsets.exists() {
         let index = if mirrored { arguments.sequences - sequence } else { sequence };
-        let offset = min(offsets.load::<usize>(index, 0, 0), arguments.steps);
+        let given = min(offsets.load::<usize>(index, 0, 0), arguments.steps);
+        let offset = select(index == 0, 0usize, select(index == arguments.sequences, arguments.steps, given));
         if mirrored { arguments.steps - offset } else { offset }
     } else {
         sequence * (arguments.steps / arguments.sequences)
@@ -47,13 +48,23 @@ pub fn mark(arguments: &Arguments, #[comptime] mirrored: bool) {
 
 /// A bit for each of `run` steps from `first`, set if its mark has `flag`.
 #[cube]
-pub fn flagged(marks: &View, first: usize, steps: usize, #[comptime] run: usize, #[comptime] flag: usize) -> u32 {
+pub fn flagged(
+    marks: &View,
+    first: usize,
+    steps: usize,
+    #[comptime] run: usize,
+    #[comptime] flag: usize,
+) -> u32 {
     let mut bits = 0u32;
     if marks.exists() {
         #[unroll]
         for index in 0..run {
             if first + index < steps {
-                bits |= select(marks.load::<usize>(first + index, 0, 0) & flag != 0, comptime![1u32 << index], 0u32);
+                bits |= select(
+                    marks.load::<usize>(first + index, 0, 0) & flag != 0,
+                    comptime![1u32 << index],
+                    0u32,
+                );
             }
         }
     } else if comptime![flag == STARTS] {

@@ -30,8 +30,11 @@ pub fn sum(arguments: &Arguments, #[comptime] along: bool) {
                 terms[index] = real(0.0);
                 if step < arguments.steps {
                     let addend = addends.read(step);
-                    terms[index] =
-                        if factors.exists() { select(is_nonzero(addend), addend * factors.read(step), addend) } else { addend };
+                    terms[index] = if factors.exists() {
+                        select(is_nonzero(addend), addend * factors.read(step), addend)
+                    } else {
+                        addend
+                    };
                 }
             }
             total += (terms[0] + terms[1]) + (terms[2] + terms[3]);

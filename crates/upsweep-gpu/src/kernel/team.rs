@@ -72,7 +72,12 @@ impl Member {
 
     /// Takes the element of each member, in order of rank or `descending`. Returns `carry` followed
     /// by those before this member's, and advances `carry` past them all.
-    pub fn scan<M: Monoid>(&mut self, own: Element, carry: &mut Element, #[comptime] descending: bool) -> Element {
+    pub fn scan<M: Monoid>(
+        &mut self,
+        own: Element,
+        carry: &mut Element,
+        #[comptime] descending: bool,
+    ) -> Element {
         let team = comptime![self.team];
         let (ragged, groups) = comptime![(self.ragged, team.groups())];
         let order = if descending { comptime![team.members - 1] - self.rank } else { self.rank };

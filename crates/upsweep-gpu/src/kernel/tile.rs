@@ -3,10 +3,10 @@
 
 use cubecl::prelude::*;
 
+use super::Real;
 use super::arguments::View;
 use super::team::{Member, Team};
 use super::wide::real;
-use super::Real;
 
 /// So many lanes side by side fill a sector of memory, so their runs need no shuffling.
 const COALESCED_LANES: usize = 8;
@@ -44,7 +44,13 @@ impl Tiles {
     }
 
     /// This thread's stripe of a tile, `lag` steps late, with `fill` where the lane has no step.
-    pub fn fetch(&self, view: &View, tile: usize, #[comptime] lag: usize, #[comptime] fill: f32) -> Array<Real> {
+    pub fn fetch(
+        &self,
+        view: &View,
+        tile: usize,
+        #[comptime] lag: usize,
+        #[comptime] fill: f32,
+    ) -> Array<Real> {
         let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
         let first = self.stripe_start(tile) - lag;
         let mut values = Array::new(run);
@@ -95,7 +101,12 @@ impl Tiles {
     }
 
     /// From a stripe to a run, or back.
-    fn exchange(&mut self, values: &Array<Real>, #[comptime] needed: bool, #[comptime] to_run: bool) -> Array<Real> {
+    fn exchange(
+        &mut self,
+        values: &Array<Real>,
+        #[comptime] needed: bool,
+        #[comptime] to_run: bool,
+    ) -> Array<Real> {
         let run = comptime![self.team.run];
         let staged = comptime![needed && stripes(self.team) > 1];
         if staged {
@@ -110,7 +121,8 @@ impl Tiles {
         let mut exchanged = Array::new(run);
         #[unroll]
         for index in 0..run {
-            exchanged[index] = if staged { self.staging[self.cell(index, comptime![!to_run])] } else { values[index] };
+            exchanged[index] =
+                if staged { self.staging[self.cell(index, comptime![!to_run])] } else { values[index] };
         }
         exchanged
     }

@@ -39,8 +39,10 @@ impl Launch {
             let padding = std::iter::repeat_n(Axis::UNIT, rank - axes.len());
             padding.chain(axes.iter().copied()).collect::<smallvec::SmallVec<[_; 6]>>()
         };
-        let mut given: Vec<_> =
-            operands.iter().filter_map(|&(port, operand)| Some((port, operand.filter(|o| !o.is_empty())?))).collect();
+        let mut given: Vec<_> = operands
+            .iter()
+            .filter_map(|&(port, operand)| Some((port, operand.filter(|o| !o.is_empty())?)))
+            .collect();
         given.sort_by_key(|&(port, _)| port as usize);
 
         let mut scalars = Vec::with_capacity(64);
@@ -55,7 +57,9 @@ impl Launch {
             });
             ports.push((port, slot));
             let axes = [operand.time()].into_iter().chain(padded(operand.batch())).chain(operand.matrix());
-            scalars.extend([operand.first].into_iter().chain(axes.map(|axis| axis.stride)).map(isize::cast_unsigned));
+            scalars.extend(
+                [operand.first].into_iter().chain(axes.map(|axis| axis.stride)).map(isize::cast_unsigned),
+            );
             reach = reach.max(operand.first.unsigned_abs().max(operand.span()));
         }
         let address = if reach < SHORT_ADDRESSES { AddressType::U32 } else { AddressType::U64 };
@@ -65,7 +69,10 @@ impl Launch {
     /// The scalars, each as wide as an address.
     pub fn scalar_bytes(&self) -> Vec<u8> {
         let width = self.kernel.address.size();
-        self.scalars.iter().flat_map(|&scalar| (scalar as isize as i64).to_le_bytes().into_iter().take(width)).collect()
+        self.scalars
+            .iter()
+            .flat_map(|&scalar| (scalar as isize as i64).to_le_bytes().into_iter().take(width))
+            .collect()
     }
 
     /// At least its cubes, in rows no longer than `widest`. Those beyond them find no work.

@@ -56,7 +56,8 @@ impl Planner<'_> {
 
     /// The forward sweep, which writes nothing yet. `result` is the output or its gradient.
     fn forward_sweep(&self, result: &Operand) -> Sweep {
-        let [factors, addends, initial] = [Role::Factors, Role::Addends, Role::Initial].map(|role| self.operand(role));
+        let [factors, addends, initial] =
+            [Role::Factors, Role::Addends, Role::Initial].map(|role| self.operand(role));
         let factors = factors.expect("matrices have factors");
         let [rows, cols] = result.matrix();
         let order = if self.reduces() || result.repeats() { &factors } else { result };
@@ -102,7 +103,8 @@ impl Planner<'_> {
             self.clear(gradient);
         }
         let factors_grad = factors_grad.filter(|gradient| !gradient.is_empty());
-        let fuses = factors_grad.as_ref().is_some_and(|gradient| !gradient.repeats()) && self.is_one_band(&forward);
+        let fuses =
+            factors_grad.as_ref().is_some_and(|gradient| !gradient.repeats()) && self.is_one_band(&forward);
         let saved = self.operand(Role::Output).filter(|_| fuses || forward.kind.shows_before);
         let prefixes_lag = saved.is_some() && !forward.kind.shows_before;
         let prefixes = saved.or_else(|| factors_grad.is_some().then(|| self.prefixes(&forward)));
@@ -111,12 +113,15 @@ impl Planner<'_> {
         let initial_grad = self.terms(Role::InitialGrad, &forward.model);
         let is_exact = |adjoints: &Operand| adjoints.element == self.real();
         let adjoints = match addends_grad.clone() {
-            adjoints if fuses || factors_grad.is_none() || adjoints.as_ref().is_some_and(is_exact) => adjoints,
+            adjoints if fuses || factors_grad.is_none() || adjoints.as_ref().is_some_and(is_exact) => {
+                adjoints
+            }
             _ => Some(self.scratch(&forward.model, self.real())),
         };
 
         let against = |operand: &Option<Operand>| operand.clone().map(Operand::reversed);
-        let (upstream, terminal) = if self.reduces() { (None, Some(grad.clone())) } else { (Some(grad.clone()), None) };
+        let (upstream, terminal) =
+            if self.reduces() { (None, Some(grad.clone())) } else { (Some(grad.clone()), None) };
         self.sweep(Sweep {
             factors: forward.factors.clone().reversed().transposed(),
             addends: against(&upstream),
@@ -124,7 +129,8 @@ impl Planner<'_> {
             offsets: forward.offsets.clone(),
             states: against(&adjoints),
             last: against(&initial_grad),
-            fused: [&prefixes, &forward.initial, &factors_grad].map(|operand| against(operand).filter(|_| fuses)),
+            fused: [&prefixes, &forward.initial, &factors_grad]
+                .map(|operand| against(operand).filter(|_| fuses)),
             model: forward.model.clone(),
             kind: Matrices {
                 mirrored: !forward.kind.mirrored,
@@ -137,7 +143,9 @@ impl Planner<'_> {
             },
         });
 
-        if let (false, Some(gradient), Some(prefixes), Some(adjoints)) = (fuses, factors_grad, prefixes, &adjoints) {
+        if let (false, Some(gradient), Some(prefixes), Some(adjoints)) =
+            (fuses, factors_grad, prefixes, &adjoints)
+        {
             self.outer_products(gradient, prefixes, adjoints.clone());
         }
         if let Some((total, adjoints)) = self.operand(Role::AddendsGrad).zip(adjoints)
@@ -177,7 +185,8 @@ impl Planner<'_> {
         }
         let (records, below) = (self.sequences() * chunks, if sweep.addends.is_some() { rows } else { 0 });
         // The two floats of an entry are neighbours.
-        let summaries = self.scratch(&sweep.model.resized(records, 1, (size + below) * 2 * size), self.real());
+        let summaries =
+            self.scratch(&sweep.model.resized(records, 1, (size + below) * 2 * size), self.real());
         let mut summaries = summaries.resized(records, size + below, 2 * size);
         let outer = summaries.axes.len() - 2;
         summaries.axes[outer].stride = 2 * size.cast_signed();
@@ -205,7 +214,13 @@ impl Planner<'_> {
             last: sweep.last.clone(),
             fused: Default::default(),
             model,
-            kind: Matrices { from_identity, adjoint, shows_before: true, reads_summaries: true, ..Matrices::default() },
+            kind: Matrices {
+                from_identity,
+                adjoint,
+                shows_before: true,
+                reads_summaries: true,
+                ..Matrices::default()
+            },
         });
         if shows {
             self.launch_sweep(&Sweep { last: None, ..sweep }, chunks, carries.as_ref());
@@ -220,7 +235,11 @@ impl Planner<'_> {
         let products = tasks * (size + sweep.rows()) * size * (size + 8);
         let filling = knob("MFILL", 4) * self.hardware.threads() / (tasks * size * size);
         let pays = typical >= FEWEST_CHUNKED_STEPS && products <= knob("MPAY", 4) * self.hardware.threads();
-        let wanted = if pays && !self.is_sequential(turns) { filling.min(typical / knob("MSHORT", SHORTEST_CHUNK)) } else { 1 };
+        let wanted = if pays && !self.is_sequential(turns) {
+            filling.min(typical / knob("MSHORT", SHORTEST_CHUNK))
+        } else {
+            1
+        };
         wanted.max(turns.div_ceil(self.hardware.longest_loop).min(steps / 2)).max(1)
     }
 
@@ -236,17 +255,23 @@ impl Planner<'_> {
             (rows * size).div_ceil(entries).max(filling.min(rows * size / MOST_MEMBERS)).min(rows)
         };
         let band = rows.div_ceil(bands);
-        let members = (band * size).div_ceil(knob("MEACH", 1)).max(size * size / 8).next_power_of_two().min(MOST_MEMBERS);
+        let members = (band * size)
+            .div_ceil(knob("MEACH", 1))
+            .max(size * size / 8)
+            .next_power_of_two()
+            .min(MOST_MEMBERS);
         let teams = (FEWEST_THREADS / members).max(1);
         let entry_bytes = self.real().size() + if sweep.kind.is_wide() { 4 } else { 0 };
         let depth = size.div_ceil((teams * size * size * entry_bytes).div_ceil(TILE_BYTES).min(size));
 
         let [prefixes, origin, gradient] = sweep.fused.each_ref().map(Option::as_ref);
         let states = [sweep.states.as_ref(), prefixes, sweep.addends.as_ref()].into_iter().flatten().next();
-        let by_columns = [Some(&sweep.factors), states, gradient].map(|operand| operand.is_some_and(Operand::by_columns));
+        let by_columns =
+            [Some(&sweep.factors), states, gradient].map(|operand| operand.is_some_and(Operand::by_columns));
         let in_plane = members <= self.hardware.plane;
         let mirrored = sweep.kind.mirrored && sweep.offsets.is_some();
-        let kind = Matrices { size, band, depth, members, teams, in_plane, by_columns, mirrored, ..sweep.kind };
+        let kind =
+            Matrices { size, band, depth, members, teams, in_plane, by_columns, mirrored, ..sweep.kind };
         let work = Work {
             body: Body::Matrices(kind),
             threads: members * teams,

@@ -65,7 +65,8 @@ impl Plan {
         offsets: Offsets,
         hardware: Hardware,
     ) -> Result<Self> {
-        let mut planner = Planner::new(outline, outline.backward(grad, output, gradients)?, offsets, hardware)?;
+        let mut planner =
+            Planner::new(outline, outline.backward(grad, output, gradients)?, offsets, hardware)?;
         match planner.operand(Role::Grad).expect("a backward pass has a gradient") {
             grad if grad.is_empty() => {
                 let roles = [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad];

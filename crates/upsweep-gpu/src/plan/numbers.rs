@@ -28,7 +28,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn backward_numbers(&mut self, grad: &Operand) {
-        let [factors, addends, output] = [Role::Factors, Role::Addends, Role::Output].map(|role| self.operand(role));
+        let [factors, addends, output] =
+            [Role::Factors, Role::Addends, Role::Output].map(|role| self.operand(role));
         let whole = [Role::FactorsGrad, Role::AddendsGrad].into_iter().filter_map(|role| self.operand(role));
         let candidates = whole.chain(addends.clone()).chain(factors.clone());
         let lead = candidates.into_iter().find(|operand| !operand.repeats()).unwrap_or_else(|| grad.clone());
@@ -82,8 +83,10 @@ impl Planner<'_> {
         let (marks, initial) = (self.marks(steps), self.operand(Role::Initial));
         let records = 2 * chunks + if recomputes { tiles } else { 0 };
         let keeps_records = chunks > 1 || (recomputes && tiles > 1);
-        let [mantissas, exponents] = [(RECORD[0], self.real()), (RECORD[1], Element::Int32)]
-            .map(|(words, element)| keeps_records.then(|| self.scratch(&lead.resized(records, 1, words), element)));
+        let [mantissas, exponents] =
+            [(RECORD[0], self.real()), (RECORD[1], Element::Int32)].map(|(words, element)| {
+                keeps_records.then(|| self.scratch(&lead.resized(records, 1, words), element))
+            });
         let common = [
             (Port::Initial, initial.as_ref()),
             (Port::Marks, marks.as_ref()),
@@ -93,9 +96,18 @@ impl Planner<'_> {
 
         let (exclusive, chunked) = (self.outline.options().exclusive, chunks > 1);
         for summarizes in [true, false].into_iter().skip(usize::from(!chunked)) {
-            let body = Body::Numbers(Numbers { algebra, team, backward, exclusive, recomputes, chunked, summarizes });
+            let body = Body::Numbers(Numbers {
+                algebra,
+                team,
+                backward,
+                exclusive,
+                recomputes,
+                chunked,
+                summarizes,
+            });
             let sizes = Sizes { lanes, steps, chunks, ..Sizes::default() };
-            let work = Work { body, threads: team.threads(), cubes: cubes * chunks, sizes, batch: lead.batch() };
+            let work =
+                Work { body, threads: team.threads(), cubes: cubes * chunks, sizes, batch: lead.batch() };
             self.launch(work, &[summarized, &common, if summarizes { &[] } else { rest }].concat());
         }
     }
@@ -115,12 +127,16 @@ impl Planner<'_> {
         };
         let group = (plane / side_by_side).max(1);
         let most = (most_threads / side_by_side).min(MOST_GROUPS * group).min(steps / run);
-        let members = match (self.hardware.threads() * knob("FILL", 4) / 4).div_ceil(lanes).next_power_of_two() {
-            _ if self.is_sequential(steps / run) => 1,
-            // A lane of one tile is read once, and one of few is still in the cache the second time.
-            _ if along && recomputes && knob("RECOMP", 1) == 1 => most,
-            filling => filling.max(group).max((steps / run).div_ceil(self.hardware.longest_loop).next_power_of_two()).min(most),
-        };
+        let members =
+            match (self.hardware.threads() * knob("FILL", 4) / 4).div_ceil(lanes).next_power_of_two() {
+                _ if self.is_sequential(steps / run) => 1,
+                // A lane of one tile is read once, and one of few is still in the cache the second time.
+                _ if along && recomputes && knob("RECOMP", 1) == 1 => most,
+                filling => filling
+                    .max(group)
+                    .max((steps / run).div_ceil(self.hardware.longest_loop).next_power_of_two())
+                    .min(most),
+            };
         let lanes = side_by_side.max((FEWEST_THREADS / members).min(lanes.next_power_of_two()));
         let group = members.min(if along { plane } else { (plane / lanes).max(1) });
         Team { lanes, members, group, run, along }
@@ -131,7 +147,9 @@ impl Planner<'_> {
         let units = self.hardware.units;
         let wanted = match team.members {
             1 => 1,
-            _ if cubes * 4 < units * knob("CHUNK", 3) && tiles >= FEWEST_CHUNKED_TILES => knob("WAVES", 8) * units / cubes,
+            _ if cubes * 4 < units * knob("CHUNK", 3) && tiles >= FEWEST_CHUNKED_TILES => {
+                knob("WAVES", 8) * units / cubes
+            }
             _ => tiles.div_ceil(self.hardware.longest_loop),
         };
         tiles.div_ceil(tiles.div_ceil(wanted.min(MOST_CHUNKS_EACH * team.members)))
@@ -143,7 +161,8 @@ impl Planner<'_> {
         let marks = self.scratch(&Operand::list(Place::Offsets, element, steps), element);
         let body = Body::Marks { mirrored: self.outline.options().reverse };
         let sizes = Sizes { lanes: 1, steps, sequences: self.sequences(), ..Sizes::default() };
-        let work = Work { body, threads: MOST_THREADS, cubes: steps.div_ceil(MOST_THREADS), sizes, batch: &[] };
+        let work =
+            Work { body, threads: MOST_THREADS, cubes: steps.div_ceil(MOST_THREADS), sizes, batch: &[] };
         self.launch(work, &[(Port::Offsets, Some(&offsets)), (Port::Marks, Some(&marks))]);
         Some(marks)
     }

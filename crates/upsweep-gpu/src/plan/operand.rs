@@ -34,7 +34,12 @@ impl Operand {
 
     /// `len` integers end to end, the same for every lane.
     pub fn list(place: Place, element: Element, len: usize) -> Self {
-        Self { place, element, first: 0, axes: [Axis::new(len, 1), Axis::UNIT, Axis::UNIT].into_iter().collect() }
+        Self {
+            place,
+            element,
+            first: 0,
+            axes: [Axis::new(len, 1), Axis::UNIT, Axis::UNIT].into_iter().collect(),
+        }
     }
 
     pub fn time(&self) -> Axis {
@@ -68,7 +73,9 @@ impl Operand {
 
     /// Whether steps lie closer together than lanes.
     pub fn runs_along(&self) -> bool {
-        self.batch().last().is_none_or(|lanes| self.time().stride.unsigned_abs() < lanes.stride.unsigned_abs())
+        self.batch()
+            .last()
+            .is_none_or(|lanes| self.time().stride.unsigned_abs() < lanes.stride.unsigned_abs())
     }
 
     pub fn by_columns(&self) -> bool {

@@ -31,7 +31,8 @@ impl Planner<'_> {
         };
         let terms = total.axes.iter().fold(1, |terms: usize, axis| terms.saturating_mul(axis.len));
         let mut rest = total.clone();
-        rest.axes[axis].len = total.axes[axis].len.div_ceil((terms / self.hardware.threads()).clamp(TERMS.0, TERMS.1));
+        rest.axes[axis].len =
+            total.axes[axis].len.div_ceil((terms / self.hardware.threads()).clamp(TERMS.0, TERMS.1));
         if !rest.repeats() {
             return self.sum_axis(&rest, [factors, Some(addends)], Some(axis), addends);
         }
@@ -43,15 +44,23 @@ impl Planner<'_> {
     }
 
     /// One launch, which shortens `axis` to its length in `totals`. Threads follow the order of `lead`.
-    fn sum_axis(&mut self, totals: &Operand, terms: [Option<&Operand>; 2], axis: Option<usize>, lead: &Operand) {
+    fn sum_axis(
+        &mut self,
+        totals: &Operand,
+        terms: [Option<&Operand>; 2],
+        axis: Option<usize>,
+        lead: &Operand,
+    ) {
         if totals.is_empty() {
             return;
         }
         let distance = |axis: usize| lead.axes[axis].stride.unsigned_abs();
-        let mut kept: SmallVec<[usize; 6]> =
-            (0..totals.axes.len()).filter(|&other| Some(other) != axis && totals.axes[other].len > 1).collect();
+        let mut kept: SmallVec<[usize; 6]> = (0..totals.axes.len())
+            .filter(|&other| Some(other) != axis && totals.axes[other].len > 1)
+            .collect();
         kept.sort_by_key(|&axis| std::cmp::Reverse(distance(axis)));
-        let along = axis.is_some_and(|axis| kept.last().is_none_or(|&inner| distance(axis) < distance(inner)));
+        let along =
+            axis.is_some_and(|axis| kept.last().is_none_or(|&inner| distance(axis) < distance(inner)));
         let arranged = |operand: &Operand| {
             let time = axis.map_or(Axis::UNIT, |axis| operand.axes[axis]);
             let batch = kept.iter().map(|&axis| operand.axes[axis]);
@@ -63,7 +72,11 @@ impl Planner<'_> {
         let cubes = (sizes.lanes * sizes.chunks).div_ceil(THREADS);
         self.launch(
             Work { body: Body::Sums { along }, threads: THREADS, cubes, sizes, batch: totals.batch() },
-            &[(Port::Factors, factors.as_ref()), (Port::Addends, addends.as_ref()), (Port::States, Some(&totals))],
+            &[
+                (Port::Factors, factors.as_ref()),
+                (Port::Addends, addends.as_ref()),
+                (Port::States, Some(&totals)),
+            ],
         );
     }
 }

@@ -94,7 +94,8 @@ impl Call {
 
     pub fn outline(&self) -> Outline {
         let sequences = self.offsets.as_ref().map(|offsets| offsets.len() - 1);
-        Outline::new(self.operation, self.options, sequences, &self.inputs.map(|input| input.form.clone())).unwrap()
+        Outline::new(self.operation, self.options, sequences, &self.inputs.map(|input| input.form.clone()))
+            .unwrap()
     }
 
     pub fn forward_plan(&self, device: Device, out: &Form, in_place: Option<Role>) -> Plan {
@@ -103,18 +104,26 @@ impl Call {
 
     pub fn backward_plan(&self, device: Device, grad: &Form, output: Option<&Form>) -> Plan {
         let gradients = self.inputs.map(|input| Form::dense(input.form.dtype, input.values.shape()));
-        Plan::backward(&self.outline(), grad, output, &gradients, Offsets::Short, device.hardware(self.units)).unwrap()
+        Plan::backward(&self.outline(), grad, output, &gradients, Offsets::Short, device.hardware(self.units))
+            .unwrap()
     }
 
     pub fn forward(&self, device: Device) -> Tensor {
         let out = Tensor::unwritten(self.outline().dtype(), &self.outline().output_shape());
-        let memory = self.run(device, &self.forward_plan(device, &out.form, None), [(Role::Output, Some(&out))]);
+        let memory =
+            self.run(device, &self.forward_plan(device, &out.form, None), [(Role::Output, Some(&out))]);
         Tensor { values: out.decode(&memory[0].1), ..out }
     }
 
     /// The result, written over the last input that is not `initial`.
     pub fn forward_in_place(&self, device: Device) -> Values {
-        let (role, out) = INPUTS.into_iter().zip(self.inputs.each()).take(2).filter_map(|(role, x)| Some((role, x?))).last().unwrap();
+        let (role, out) = INPUTS
+            .into_iter()
+            .zip(self.inputs.each())
+            .take(2)
+            .filter_map(|(role, x)| Some((role, x?)))
+            .last()
+            .unwrap();
         let memory = self.run(device, &self.forward_plan(device, &out.form, Some(role)), []);
         out.decode(&memory.iter().find(|(place, _)| *place == Place::Array(role)).unwrap().1)
     }
@@ -123,17 +132,35 @@ impl Call {
     pub fn backward(&self, device: Device, grad: &Tensor, output: Option<&Tensor>) -> Vec<Values> {
         let plan = self.backward_plan(device, &grad.form, output.map(|output| &output.form));
         let gradients = self.inputs.map(|input| Tensor::unwritten(input.form.dtype, input.values.shape()));
-        let others = GRADIENTS.into_iter().zip(gradients.each()).chain([(Role::Grad, Some(grad)), (Role::Output, output)]);
+        let others = GRADIENTS
+            .into_iter()
+            .zip(gradients.each())
+            .chain([(Role::Grad, Some(grad)), (Role::Output, output)]);
         let memory = self.run(device, &plan, others);
-        gradients.each().into_iter().flatten().zip(memory).map(|(gradient, (_, bytes))| gradient.decode(&bytes)).collect()
+        gradients
+            .each()
+            .into_iter()
+            .flatten()
+            .zip(memory)
+            .map(|(gradient, (_, bytes))| gradient.decode(&bytes))
+            .collect()
     }
 
     /// Returns the memory of `others`, and then that of the inputs.
-    fn run<'a>(&'a self, device: Device, plan: &Plan, others: impl IntoIterator<Item = (Role, Option<&'a Tensor>)>) -> Memory {
+    fn run<'a>(
+        &'a self,
+        device: Device,
+        plan: &Plan,
+        others: impl IntoIterator<Item = (Role, Option<&'a Tensor>)>,
+    ) -> Memory {
         let arrays = others.into_iter().chain(INPUTS.into_iter().zip(self.inputs.each()));
-        let mut memory: Memory = arrays.filter_map(|(role, tensor)| Some((Place::Array(role), tensor?.encode()))).collect();
+        let mut memory: Memory =
+            arrays.filter_map(|(role, tensor)| Some((Place::Array(role), tensor?.encode()))).collect();
         if let Some(offsets) = &self.offsets {
-            memory.push((Place::Offsets, offsets.iter().flat_map(|&offset| (offset as u32).to_le_bytes()).collect()));
+            memory.push((
+                Place::Offsets,
+                offsets.iter().flat_map(|&offset| (offset as u32).to_le_bytes()).collect(),
+            ));
         }
         device.run(plan, &mut memory);
         memory

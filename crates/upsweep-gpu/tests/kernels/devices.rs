@@ -59,7 +59,8 @@ fn at<T: Clone>(buffers: &[(Place, T)], place: Place) -> T {
 }
 
 fn run_on_vulkan(plan: &Plan, memory: &mut Memory) {
-    let handles: Vec<_> = memory.iter().map(|(place, bytes)| (*place, CLIENT.create_from_slice(bytes))).collect();
+    let handles: Vec<_> =
+        memory.iter().map(|(place, bytes)| (*place, CLIENT.create_from_slice(bytes))).collect();
     // SAFETY: each buffer holds an array of the form that was planned for.
     unsafe { plan.launch(&CLIENT, |place| at(&handles, place)) };
     for ((_, bytes), (_, handle)) in memory.iter_mut().zip(handles) {
@@ -70,12 +71,15 @@ fn run_on_vulkan(plan: &Plan, memory: &mut Memory) {
 fn run_on_shim(plan: &Plan, memory: &mut Memory) {
     type Run = unsafe extern "C" fn(u32, u32, u32, *const *mut c_void) -> bool;
     let mut workspace = vec![u64::MAX; plan.workspace() / 8];
-    let addresses: Vec<_> = memory.iter_mut().map(|(place, bytes)| (*place, bytes.as_mut_ptr() as u64)).collect();
+    let addresses: Vec<_> =
+        memory.iter_mut().map(|(place, bytes)| (*place, bytes.as_mut_ptr() as u64)).collect();
     for invocation in plan.invocations(workspace.as_mut_ptr() as u64, |place| at(&addresses, place)) {
         let (library, [x, y]) = (compiled(invocation.source().unwrap()), invocation.grid());
         let library = library.lock().unwrap();
         // SAFETY: `compiled` defines that function, and the parameters are the launcher's.
-        let agreed = unsafe { library.get::<Run>("run").unwrap()(x, y, invocation.threads(), invocation.parameters().as_ptr()) };
+        let agreed = unsafe {
+            library.get::<Run>("run").unwrap()(x, y, invocation.threads(), invocation.parameters().as_ptr())
+        };
         assert!(agreed, "threads parted at a barrier, or overran their shared memory");
     }
 }
@@ -87,23 +91,29 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
         return library.clone();
     }
     assert!(source.shared_bytes <= 48 << 10, "a launch may not ask for more");
+    let t = std::time::Instant::now();
     assert!(source.cubin(90).unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
 
+    eprintln!("nvrtc {:?}", t.elapsed());
     let (Source { name, text, shared_bytes }, shim) = (&source, include_str!("shim.hpp"));
+    // The kernel's shared memory is its only array of unknown length.
+    let text = text.replace("[];", r#"[] asm("shared");"#);
     let program = format!(
         r#"{shim}
-        extern "C" {{ __attribute__((visibility("hidden"))) __align__(16) uint8_t dynamic_shared_mem[{shared_bytes} + 1]; }}
-        {text}
+        __attribute__((visibility("hidden"))) __align__(16) uint8_t shared[{shared_bytes} + 1];
+        namespace generated {{ {text} }}
         extern "C" bool run(unsigned x, unsigned y, unsigned block, void **parameters) {{
-            return run_grid({name}, dynamic_shared_mem, {{x, y, 1}}, block, parameters);
+            return run_grid(generated::{name}, shared, {{x, y, 1}}, block, parameters);
         }}"#
     );
     let folder = tempfile::tempdir().unwrap();
     let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
+    std::fs::write("/tmp/k.cpp", &program).unwrap();
     std::fs::write(&input, program).unwrap();
     let mut compiler = Command::new("g++");
     compiler.args(["-std=c++20", "-w", "-shared", "-fPIC", "-o"]).args([&output, &input]);
     assert!(compiler.status().expect("these tests need g++").success());
+    eprintln!("total {:?}", t.elapsed());
     // SAFETY: it has no initialisers but those of the shim's containers.
     let library = Arc::new(Mutex::new(unsafe { Library::new(&output) }.unwrap()));
     LIBRARIES.lock().unwrap().insert(source, library.clone());

@@ -55,7 +55,8 @@ fn assert_close(call: &Call, got: &Values, expected: &Values) {
     };
     let states = outline.states_shape();
     let terms = (states.iter().product::<usize>() / expected.len().max(1)).max(1);
-    let tolerance = eps + 16.0 * eps.min(f32::EPSILON.into()) * (((states[outline.axis()] + 1) * terms) as f64).sqrt();
+    let tolerance =
+        eps + 16.0 * eps.min(f32::EPSILON.into()) * (((states[outline.axis()] + 1) * terms) as f64).sqrt();
     let bound = tolerance * expected.fold(1.0, |most: f64, value| most.max(value.abs()));
     assert_eq!(got.shape(), expected.shape(), "{call:?}");
     for ((index, got), expected) in got.indexed_iter().zip(expected) {
@@ -72,7 +73,10 @@ fn check_both_passes(device: Device, operations: &[Operation]) {
         let upstream = draw.noise(output.values.shape(), 0.1);
         let grad = draw.laid_out(output.form.dtype, upstream);
         let found = call.backward(device, &grad, draw.chance(0.7).then_some(&output));
-        found.iter().zip(call.expected_backward(&grad)).for_each(|(got, expected)| assert_close(&call, got, &expected));
+        found
+            .iter()
+            .zip(call.expected_backward(&grad))
+            .for_each(|(got, expected)| assert_close(&call, got, &expected));
     }
 }
 

@@ -93,7 +93,11 @@ impl Draw {
 
         let options = Options {
             axis: Some(axis as isize),
-            side: if operation.arguments()[1].is_none() { self.pick(&[Side::Right, Side::Left]) } else { Side::Right },
+            side: if operation.arguments()[1].is_none() {
+                self.pick(&[Side::Right, Side::Left])
+            } else {
+                Side::Right
+            },
             reverse: self.0.bool(),
             exclusive: self.0.bool(),
             schedule: if self.chance(0.1) { Schedule::Sequential } else { Schedule::Auto },
@@ -106,10 +110,12 @@ impl Draw {
         }
 
         let [has_factors, has_addends] = operation.arguments().map(|name| name.is_some());
-        let shared = if has_factors && has_addends && !plain { self.pick(&[' ', ' ', 'a', 'a', 'b']) } else { ' ' };
+        let shared =
+            if has_factors && has_addends && !plain { self.pick(&[' ', ' ', 'a', 'a', 'b']) } else { ' ' };
         let factors = has_factors.then(|| {
             // A factor that serves every step strays as their number, and not as its root.
-            let (own, reach) = if shared == 'a' { (self.thinned(&outer), steps * steps) } else { (outer.clone(), steps) };
+            let (own, reach) =
+                if shared == 'a' { (self.thinned(&outer), steps * steps) } else { (outer.clone(), steps) };
             let mut values = self.factors(&own, &vec![size; factor_rank], reach);
             if !values.is_empty() && shared != 'a' && self.0.bool() {
                 let index = self.0.usize(..values.len());
@@ -135,6 +141,12 @@ impl Draw {
             let values = self.noise(&[own, state].concat(), 0.5);
             self.laid_out(dtype, values)
         });
-        Call { operation, options, offsets, inputs: [factors, addends, initial].into(), units: self.pick(&[1, 4, 132]) }
+        Call {
+            operation,
+            options,
+            offsets,
+            inputs: [factors, addends, initial].into(),
+            units: self.pick(&[1, 4, 132]),
+        }
     }
 }

@@ -1,0 +1,57 @@
+"""Tensors on a device. The meta device has no values, so a call that copied any to the CPU would fail."""
+
+import pytest
+import torch
+import upsweep
+from test_torch import CALLS
+
+X = torch.ones(2, 3, device="meta")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
+@pytest.mark.parametrize(("op", "shapes", "initial", "options"), CALLS)
+def test_nothing_leaves_the_device(op, shapes, initial, options, dtype):
+    def derivatives(device):
+        given = [shape for shape in (*shapes, initial) if shape is not None]
+        leaves = [torch.ones(shape, dtype=dtype, device=device, requires_grad=True) for shape in given]
+        seed = {} if initial is None else {"initial": leaves[-1]}
+        y = getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
+        first = torch.autograd.grad(y, leaves, y, create_graph=True)
+        return y, *first, *torch.autograd.grad(first, leaves, first)
+
+    for got, model in zip(derivatives("meta"), derivatives("cpu"), strict=True):
+        assert (got.is_meta, got.shape, got.dtype) == (True, model.shape, model.dtype)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: upsweep.linear_scan(0.5, X, 1, initial=[1.0, 2.0]),
+        lambda: upsweep.linear_scan(torch.tensor(0.5), X, 1),
+        lambda: upsweep.cumsum([X[0], [1.0, 2.0, 3.0]], 0),
+        lambda: upsweep.cumsum(X, 1, offsets=torch.zeros(3, dtype=torch.int32, device="meta")),
+        lambda: upsweep.cumsum(X, 1, out=X),
+    ],
+)
+def test_numbers_and_lists_join_the_device(call):
+    y = call()
+    assert (y.is_meta, y.shape, y.dtype) == (True, X.shape, X.dtype)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: upsweep.cumsum(X.long(), 0), "x has dtype torch.int64, but on meta must be floating"),
+        (lambda: upsweep.cumsum(X), "axis is required"),
+        (lambda: upsweep.linear_scan(torch.ones(2, 3), X, 0), "a is on cpu, but must be on meta"),
+        (lambda: upsweep.cumsum(X, 0, initial=torch.ones(3)), "initial is on cpu"),
+        (lambda: upsweep.cumsum(X, 0, out=torch.ones(2, 3)), "out is on cpu"),
+        (lambda: upsweep.cumsum(X, 0, out=X.T), "out has shape"),
+        (lambda: upsweep.cumsum(X, 1, offsets=[0, 2]), "offsets ends at 2"),
+        (lambda: upsweep.cumsum(X, 1, offsets=X[0]), "offsets has shape .* dtype torch.float32"),
+        (lambda: upsweep.cumsum(torch.ones(3), offsets=X[0].long()), "offsets is on a device"),
+    ],
+)
+def test_wrong_calls_say_what_is_wrong(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
