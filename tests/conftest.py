@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    chosen = metafunc.config.getoption("via")
+    chosen = None if metafunc.definition.get_closest_marker("cpu") else metafunc.config.getoption("via")
     for fixture, usual in [("via", ["numpy", "torch"]), ("device", ["cpu"])]:
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, [chosen] if chosen else usual, indirect=True)

@@ -80,6 +80,7 @@ def test_a_long_lane_leaves_the_range_and_comes_back(via, simd_level, sign, lane
     assert_array_equal(via.gradients("cumprod", upstream, x, axis=0)[0], 1 / x)
 
 
+@pytest.mark.cpu
 def test_float32_does_not_drift(via, rng):
     x = np.exp(rng.standard_normal(3_000_001) * 1e-3).astype(np.float32)
     assert_allclose(via.forward("cumprod", x), np.cumprod(x, dtype=np.float64), rtol=2.4e-7)

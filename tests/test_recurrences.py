@@ -42,6 +42,7 @@ def test_partial_sums_do_not_overflow_where_the_loop_does_not(simd_level, start)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((2**24 + 1000,), 0), ((300_000, 3), 0), ((50_000, 16), 0)])
+@pytest.mark.cpu
 def test_float32_is_summed_in_float64(via, shape, axis):
     x = np.full(shape, 1.1, np.float32)
     assert_allclose(via.forward("cumsum", x, axis=axis), np.cumsum(x, axis, np.float64), rtol=1.2e-7)

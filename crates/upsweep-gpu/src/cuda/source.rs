@@ -62,13 +62,9 @@ impl Source {
     pub(crate) fn new(kernel: &Kernel) -> Result<Self> {
         let supports_features = CppSupportedFeatures { grid_constants: true, ..Default::default() };
         let options = CompilationOptions { supports_features, ..Default::default() };
-        let t = std::time::Instant::now();
         let compiled = CppCompiler::<Cuda>::default()
             .compile(kernel.define(&PROPERTIES), &options)
             .map_err(failure("generate a kernel"))?;
-        if std::env::var("TIMES").is_ok() {
-            eprintln!("gen {:?} {} {:?}", t.elapsed(), compiled.source.lines().count(), kernel.body);
-        }
         let lines = compiled.source.lines().filter(|line| !line.starts_with("#include"));
         Ok(Self {
             name: kernel.settings().kernel_name,

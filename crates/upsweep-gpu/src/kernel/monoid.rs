@@ -54,7 +54,7 @@ pub trait Monoid: Registers {
     fn times(x: Element, factor: Real) -> Element;
     /// `x`, and then an addition.
     fn plus(x: Element, addend: Real) -> Element;
-    /// `x`, and then `y`, in which no sequence starts. Both are normal.
+    /// `x`, and then `y`, in which no sequence starts.
     fn then(x: Element, y: Element) -> Element;
 }
 
@@ -99,10 +99,10 @@ pub fn normal<M: Monoid>(x: Element) -> Element {
     x.with(x.scale.normal(), shift, x.live)
 }
 
-/// The monoid's product, of normal elements. If `ragged`, nothing crosses the start of a sequence.
+/// The monoid's product, not yet normal. If `ragged`, nothing crosses the start of a sequence.
 #[cube]
 pub fn combine<M: Monoid>(x: Element, y: Element, #[comptime] ragged: bool) -> Element {
-    let both = normal::<M>(M::then(x, y));
+    let both = M::then(x, y);
     if ragged { Element::select(y.restarts, y, both) } else { both }
 }
 

@@ -113,7 +113,7 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
                     numbers.exclusive,
                 );
             }
-            let before = chunk.member.scan::<A>(normal::<A>(own), &mut carry, true);
+            let before = chunk.member.scan::<A>(normal::<A>(own), &mut carry, true, false);
             adjoint = before.magnified(comptime![1.0 / A::SLACK]);
         }
 
@@ -310,7 +310,7 @@ impl Chunk {
                     comptime![M::SLACK],
                 );
             }
-            self.member.scan::<M>(normal::<M>(own), carry, false).magnified(comptime![1.0 / M::SLACK])
+            self.member.scan::<M>(normal::<M>(own), carry, false, false).magnified(comptime![1.0 / M::SLACK])
         } else {
             *carry
         }
@@ -339,9 +339,9 @@ impl Chunk {
             let mut own = Element::identity();
             for passed in self.member.rank * share..min(count, (self.member.rank + 1) * share) {
                 let record = if descending { 2 * self.chunks - 1 - passed } else { passed };
-                own = combine::<M>(own, self.get(record), self.marks.exists());
+                own = normal::<M>(combine::<M>(own, self.get(record), self.marks.exists()));
             }
-            self.member.scan::<M>(own, &mut carry, false);
+            self.member.scan::<M>(own, &mut carry, false, true);
         }
         carry
     }
@@ -385,7 +385,7 @@ impl Chunk {
             if tile > self.first {
                 let earlier = self.get(2 * self.chunks + tile - 1);
                 carry = if numbers.chunked {
-                    combine::<M>(origin, earlier, self.marks.exists())
+                    normal::<M>(combine::<M>(origin, earlier, self.marks.exists()))
                 } else {
                     earlier
                 };

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::Real;
-use super::monoid::{Element, Monoid, combine};
+use super::monoid::{Element, Monoid, combine, normal};
 use super::wide::Wide;
 
 /// How the threads of a cube divide a tile. All are powers of two.
@@ -71,12 +71,15 @@ impl Member {
     }
 
     /// Takes the element of each member, in order of rank or `descending`. Returns `carry` followed
-    /// by those before this member's, and advances `carry` past them all.
+    /// by those before this member's, and advances `carry` past them all. All of these are normal.
+    ///
+    /// Unless the elements are `long`, their exponents are far from the limit and may be added freely.
     pub fn scan<M: Monoid>(
         &mut self,
         own: Element,
         carry: &mut Element,
         #[comptime] descending: bool,
+        #[comptime] long: bool,
     ) -> Element {
         let team = comptime![self.team];
         let (ragged, groups) = comptime![(self.ragged, team.groups())];
@@ -89,6 +92,9 @@ impl Member {
             let distance = comptime![1usize << round];
             let earlier = shuffle::<M>(upto, comptime![distance * team.stride()], descending, ragged);
             upto = Element::select(place >= distance, combine::<M>(earlier, upto, ragged), upto);
+            if comptime![long || 2 * distance == team.group] {
+                upto = normal::<M>(upto);
+            }
         }
 
         self.sync();
@@ -101,13 +107,16 @@ impl Member {
         for index in 0..groups {
             before = Element::select(index == group, *carry, before);
             *carry = combine::<M>(*carry, self.get::<M>(index), ragged);
+            if comptime![long || index + 1 == groups] {
+                *carry = normal::<M>(*carry);
+            }
         }
 
         if comptime![team.group > 1] {
             let earlier = shuffle::<M>(upto, comptime![team.stride()], descending, ragged);
             before = Element::select(place > 0, combine::<M>(before, earlier, ragged), before);
         }
-        before
+        normal::<M>(before)
     }
 
     fn sync(&self) {

@@ -56,11 +56,20 @@ impl Tiles {
         let mut values = Array::new(run);
         #[unroll]
         for index in 0..run {
-            let step = first + index * stripes;
             values[index] = real(fill);
-            if view.exists() {
-                if step < self.steps {
-                    values[index] = view.read(step);
+        }
+        if view.exists() {
+            if self.is_whole(first) {
+                #[unroll]
+                for index in 0..run {
+                    values[index] = view.read(first + index * stripes);
+                }
+            } else if first + lag < self.steps {
+                #[unroll]
+                for index in 0..run {
+                    if first + index * stripes < self.steps {
+                        values[index] = view.read(first + index * stripes);
+                    }
                 }
             }
         }
@@ -90,14 +99,26 @@ impl Tiles {
         if view.exists() {
             let stripe = self.exchange(run, true, false);
             let first = self.stripe_start(tile);
-            #[unroll]
-            for index in 0..comptime![self.team.run] {
-                let step = first + index * comptime![stripes(self.team)];
-                if step < self.steps {
-                    view.write(step, stripe[index]);
+            let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
+            if self.is_whole(first) {
+                #[unroll]
+                for index in 0..run {
+                    view.write(first + index * stripes, stripe[index]);
+                }
+            } else {
+                #[unroll]
+                for index in 0..run {
+                    if first + index * stripes < self.steps {
+                        view.write(first + index * stripes, stripe[index]);
+                    }
                 }
             }
         }
+    }
+
+    /// Whether the lane has every step of the stripe from `first`, so that none needs a guard.
+    fn is_whole(&self, first: usize) -> bool {
+        max(first, first + comptime![(self.team.run - 1) * stripes(self.team)]) < self.steps
     }
 
     /// From a stripe to a run, or back.

@@ -36,6 +36,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether there are kernels for the call.
+    pub fn check(outline: &Outline) -> Result<()> {
+        match (outline.dtype().working(), outline.factor_size()) {
+            (DType::Float32 | DType::Float64, ..=LARGEST_MATRIX) => Ok(()),
+            (DType::Float32 | DType::Float64, size) => Err(Error::TooLarge(size)),
+            _ => Err(Error::DType(outline.dtype())),
+        }
+    }
+
     /// The forward pass into `out`, at [`Role::Output`]. That overlaps no input, unless it is the very
     /// same view as the one `in_place`.
     pub fn forward(
@@ -97,16 +106,10 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(outline: &'a Outline, operands: Operands, offsets: Offsets, hardware: Hardware) -> Result<Self> {
-        if !matches!(outline.dtype().working(), DType::Float32 | DType::Float64) {
-            return Err(Error::DType(outline.dtype()));
-        }
+        Plan::check(outline)?;
         let element = if offsets == Offsets::Short { Element::Int32 } else { Element::Int64 };
         let offsets = outline.sequences().map(|count| Operand::list(Place::Offsets, element, count + 1));
-        let planner = Self { outline, operands, offsets, hardware, plan: Plan::default() };
-        match planner.operand(Role::Factors).map(|factors| factors.matrix()[0].len) {
-            Some(size) if size > LARGEST_MATRIX => Err(Error::TooLarge(size)),
-            _ => Ok(planner),
-        }
+        Ok(Self { outline, operands, offsets, hardware, plan: Plan::default() })
     }
 
     fn operand(&self, role: Role) -> Option<Operand> {

@@ -91,10 +91,8 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
         return library.clone();
     }
     assert!(source.shared_bytes <= 48 << 10, "a launch may not ask for more");
-    let t = std::time::Instant::now();
     assert!(source.cubin(90).unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
 
-    eprintln!("nvrtc {:?}", t.elapsed());
     let (Source { name, text, shared_bytes }, shim) = (&source, include_str!("shim.hpp"));
     // The kernel's shared memory is its only array of unknown length.
     let text = text.replace("[];", r#"[] asm("shared");"#);
@@ -108,12 +106,10 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
     );
     let folder = tempfile::tempdir().unwrap();
     let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
-    std::fs::write("/tmp/k.cpp", &program).unwrap();
     std::fs::write(&input, program).unwrap();
     let mut compiler = Command::new("g++");
     compiler.args(["-std=c++20", "-w", "-shared", "-fPIC", "-o"]).args([&output, &input]);
     assert!(compiler.status().expect("these tests need g++").success());
-    eprintln!("total {:?}", t.elapsed());
     // SAFETY: it has no initialisers but those of the shim's containers.
     let library = Arc::new(Mutex::new(unsafe { Library::new(&output) }.unwrap()));
     LIBRARIES.lock().unwrap().insert(source, library.clone());

@@ -69,7 +69,7 @@ impl Draw {
         shape.iter().map(|&len| if self.0.bool() { len } else { 1 }).collect()
     }
 
-    fn offsets(&mut self, steps: usize) -> Vec<usize> {
+    pub fn offsets(&mut self, steps: usize) -> Vec<usize> {
         let count = self.up_to(&[1, 4, steps / 16 + 1, steps + 1]) - 1;
         let mut offsets: Vec<_> = (0..count).map(|_| self.0.usize(..=steps)).chain([0, steps]).collect();
         offsets.sort_unstable();

@@ -122,6 +122,11 @@ impl Outline {
         self.0.shapes.states()
     }
 
+    /// The rows of a factor, which is 1 for a number.
+    pub fn factor_size(&self) -> usize {
+        self.0.shapes.factor.first().map_or(1, |&size| size)
+    }
+
     /// The forward pass into `out`.
     pub fn forward(&self, out: &Form) -> Result<Operands> {
         self.0.forward(&out.at_null()).map(Operands)

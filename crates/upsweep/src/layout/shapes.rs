@@ -11,7 +11,7 @@ pub struct Shapes {
     /// Where time is among them.
     pub axis: usize,
     /// The axes of one factor and of one state.
-    factor: Shape,
+    pub factor: Shape,
     state: Shape,
     /// How many sequences are packed along time, if any are.
     pub sequences: Option<usize>,
