@@ -89,10 +89,8 @@ impl Outline {
     /// The rows of a factor, and the entries of a state.
     #[getter]
     fn matrix(&self) -> (usize, usize) {
-        let (shape, [factor_rank, state_rank]) = (self.outline.states_shape(), self.ranks());
-        let factors = self.inputs.factors.as_ref().filter(|_| factor_rank > 0);
-        let size = factors.and_then(|factors| factors.axes.last()).map_or(1, |axis| axis.len);
-        (size, shape[shape.len() - state_rank..].iter().product())
+        let shape = self.outline.states_shape();
+        (self.outline.factor_size(), shape[shape.len() - self.ranks()[1]..].iter().product())
     }
 
     #[getter]
@@ -110,6 +108,27 @@ impl Outline {
         let chosen = self.outline.options().schedule;
         SCHEDULES.iter().find(|&&(_, schedule)| schedule == chosen).expect("all are listed").0
     }
+
+    // DUMP
+    fn dump(&self, backward: bool) -> Vec<(String, Vec<u8>, [u32; 2], u32, usize)> {
+        let (o, h) = (
+            Form::dense(self.outline.dtype(), &self.outline.output_shape()),
+            upsweep_gpu::Hardware::cuda(132),
+        );
+        let plan = if backward {
+            upsweep_gpu::Plan::backward(&self.outline, &o, Some(&o), &self.inputs, Offsets::Long, h)
+        } else {
+            upsweep_gpu::Plan::forward(&self.outline, &o, None, Offsets::Long, h)
+        }
+        .unwrap();
+        plan.invocations(0, |_| 0)
+            .map(|i| {
+                let s = i.source().unwrap();
+                (s.text.clone(), s.cubin(90).unwrap(), i.grid(), i.threads(), s.shared_bytes)
+            })
+            .collect()
+    }
+    // END
 
     /// Raises unless the result can be written into `out`.
     fn check(&self, out: Layout) -> PyResult<()> {
