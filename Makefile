@@ -2,9 +2,11 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock
+SOURCES := $(shell find crates -name '*.rs' -o -name '*.cuh' -o -name Cargo.toml) Cargo.toml Cargo.lock
+GPU_CRATES := --locked -p upsweep-gpu -p upsweep-burn --features upsweep-gpu/cuda,upsweep-burn/wgpu
+NVRTC = $(shell $(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/lib
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-gpu test-cuda lint bench bench-gpu clean
 .PRECIOUS: .venv/group-%
 
 demo: .venv/built .venv/group-demo
@@ -14,11 +16,22 @@ test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
 	$(BIN)/pytest
+	$(BIN)/pytest --via composed tests/test_properties.py tests/test_torch.py
+
+# Needs g++ and a Vulkan device, which may be a software one.
+test-gpu: .venv/group-nvrtc
+	LD_LIBRARY_PATH=$(NVRTC):$$LD_LIBRARY_PATH cargo test $(GPU_CRATES)
+	cargo run $(GPU_CRATES) --example gated_rnn
+	cargo test $(GPU_CRATES),upsweep-burn/fusion --test scans
+
+# Needs an NVIDIA GPU.
+test-cuda: .venv/built .venv/group-test
+	$(BIN)/pytest --via cuda --hypothesis-profile brief -k cuda tests tests/cuda/test_cuda.py
 
 lint: .venv/group-lint
 	cargo fmt --check
-	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
+	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --workspace --all-features
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -29,6 +42,12 @@ bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/schedules.py
 	$(BIN)/python bench/order.py
 	cargo bench --locked
+	cargo bench --locked -p upsweep-burn
+
+# Needs an NVIDIA GPU.
+bench-gpu: .venv/built .venv/group-bench
+	$(BIN)/python bench/gpu.py $(CASES)
+	cargo bench --locked -p upsweep-burn --features wgpu
 
 clean:
 	rm -rf .venv target python/upsweep/*.so
