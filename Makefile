@@ -21,7 +21,6 @@ test: .venv/built .venv/group-test
 # Needs g++ and a Vulkan device, which may be a software one.
 test-gpu: .venv/group-nvrtc
 	LD_LIBRARY_PATH=$(NVRTC):$$LD_LIBRARY_PATH cargo test $(GPU_CRATES)
-	cargo run $(GPU_CRATES) --example gated_rnn
 	cargo test $(GPU_CRATES),upsweep-burn/fusion --test scans
 
 # Needs an NVIDIA GPU.

@@ -132,10 +132,10 @@ def measure(case: Case, notes: list[str]) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
+    upsweep.set_cuda_kernels(True)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print(
-        "| case | passes | our ms | of copy bandwidth | fastest peer | its time over ours |\n|---|---|--:|--:|---|--:|"
-    )
+    print("| case | passes | our ms | of copy bandwidth | fastest peer | its time over ours |")
+    print("|---|---|--:|--:|---|--:|")
     ratios, notes = [], []
     for case in CASES:
         if any(pattern in str(case) for pattern in sys.argv[1:] or [""]):

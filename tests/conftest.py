@@ -27,8 +27,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--via",
         choices=["composed", "cuda"],
-        help="send the tests that take `via` or `device` to a GPU, or down the path of a device without kernels",
+        help="send the tests that take `via` or `device` to a GPU, or the way of a device without kernels",
     )
+
+
+def pytest_configure(config):
+    upsweep.set_cuda_kernels(config.getoption("via") == "cuda")
 
 
 def pytest_generate_tests(metafunc):

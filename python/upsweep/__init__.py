@@ -10,6 +10,7 @@ from ._native import __version__, get_num_threads, set_num_threads, set_simd_lev
 from ._order import BalancedOrder, balanced_order, imbalance
 from ._products import chain_matmul, cummatmul, cumprod, matrix_powers
 from ._recurrences import cumsum, linear_scan, matrix_scan
+from ._settings import set_cuda_kernels
 
 __all__ = [
     "BalancedOrder",
@@ -26,6 +27,7 @@ __all__ = [
     "linear_scan",
     "matrix_powers",
     "matrix_scan",
+    "set_cuda_kernels",
     "set_num_threads",
     "set_simd_level",
     "simd_levels",

@@ -1,4 +1,4 @@
-"""Tensors that are not on the CPU. A call takes our CUDA kernels if it can, and else PyTorch's operations."""
+"""Tensors that are not on the CPU. A call takes our CUDA kernels if it may, or else PyTorch's operations."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _settings
 from ._composed import Composed
 from ._native import Gpu, Outline, Plan, Scan
 from ._tensors import INEXACT, Point
 
 NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT}
 
-# With more multiplications in a step of a lane, PyTorch's batched matmul is faster than our kernel.
+# With more multiplications in a step of a lane, PyTorch's batched matmul should be faster than our kernel.
 LARGEST_STEP = 64**3
 
 _gpu = cache(Gpu)
@@ -26,7 +27,7 @@ class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
 
 
 def with_own_offsets(scan: Scan, point: Point) -> Scan:
-    """`scan` with a private copy of its offsets on the device. Those from the CPU are checked, and others clamped."""
+    """`scan` with its own copy of its offsets on the device: checked if from the CPU, or else clamped."""
     offsets, device = scan.offsets, point[0].device
     outline = _outline(scan, point)
     if not isinstance(offsets, Tensor):
@@ -77,6 +78,7 @@ def backward(scan: Scan, wanted: Sequence[bool], grad: Tensor, output: Tensor | 
 def _has_kernel(outline: Outline, tensor: Tensor) -> bool:
     if (
         not tensor.is_cuda
+        or not _settings.cuda_kernels
         or torch.version.hip
         or tensor.is_complex()
         or outline.schedule not in ("auto", "sequential")

@@ -75,7 +75,7 @@ def argument_names(scan: Scan) -> tuple[str, str, str]:
 
 
 def as_offsets(offsets: Any) -> Any:
-    """`offsets` as the native module reads them, which checks their values; or a tensor on a device, as it is."""
+    """`offsets` as the native module reads them, which checks their values. A tensor on a device stays."""
     if offsets is None:
         return None
     expected = "a 1-D array or list of integers"

@@ -109,27 +109,6 @@ impl Outline {
         SCHEDULES.iter().find(|&&(_, schedule)| schedule == chosen).expect("all are listed").0
     }
 
-    // DUMP
-    fn dump(&self, backward: bool) -> Vec<(String, Vec<u8>, [u32; 2], u32, usize)> {
-        let (o, h) = (
-            Form::dense(self.outline.dtype(), &self.outline.output_shape()),
-            upsweep_gpu::Hardware::cuda(132),
-        );
-        let plan = if backward {
-            upsweep_gpu::Plan::backward(&self.outline, &o, Some(&o), &self.inputs, Offsets::Long, h)
-        } else {
-            upsweep_gpu::Plan::forward(&self.outline, &o, None, Offsets::Long, h)
-        }
-        .unwrap();
-        plan.invocations(0, |_| 0)
-            .map(|i| {
-                let s = i.source().unwrap();
-                (s.text.clone(), s.cubin(90).unwrap(), i.grid(), i.threads(), s.shared_bytes)
-            })
-            .collect()
-    }
-    // END
-
     /// Raises unless the result can be written into `out`.
     fn check(&self, out: Layout) -> PyResult<()> {
         self.outline.forward(&form(&out)?).map(drop).map_err(exception)

@@ -2,7 +2,6 @@
 
 use upsweep::raw::{Axis, Operation, Role};
 
-use super::numbers::knob;
 use super::{Operand, Planner, Work};
 use crate::kernel::{Body, Matrices, Port, Sizes};
 
@@ -21,6 +20,9 @@ const TILE_BYTES: usize = 16 << 10;
 /// A sequence of fewer steps is not cut, and no chunk is shorter than the second.
 const FEWEST_CHUNKED_STEPS: usize = 48;
 const SHORTEST_CHUNK: usize = 12;
+
+/// Chunks are cut to fill the device about so many times.
+const WAVES: usize = 4;
 
 /// One sweep, in the order in which it is taken.
 #[derive(Clone)]
@@ -233,13 +235,10 @@ impl Planner<'_> {
         let (typical, tasks) = (steps / self.sequences(), sweep.model.lanes() * self.sequences());
         let turns = steps * if size <= 32 { 1 } else { size * size / 8 };
         let products = tasks * (size + sweep.rows()) * size * (size + 8);
-        let filling = knob("MFILL", 4) * self.hardware.threads() / (tasks * size * size);
-        let pays = typical >= FEWEST_CHUNKED_STEPS && products <= knob("MPAY", 4) * self.hardware.threads();
-        let wanted = if pays && !self.is_sequential(turns) {
-            filling.min(typical / knob("MSHORT", SHORTEST_CHUNK))
-        } else {
-            1
-        };
+        let filling = WAVES * self.hardware.threads() / (tasks * size * size);
+        let pays = typical >= FEWEST_CHUNKED_STEPS && products <= WAVES * self.hardware.threads();
+        let wanted =
+            if pays && !self.is_sequential(turns) { filling.min(typical / SHORTEST_CHUNK) } else { 1 };
         wanted.max(turns.div_ceil(self.hardware.longest_loop).min(steps / 2)).max(1)
     }
 
@@ -255,11 +254,7 @@ impl Planner<'_> {
             (rows * size).div_ceil(entries).max(filling.min(rows * size / MOST_MEMBERS)).min(rows)
         };
         let band = rows.div_ceil(bands);
-        let members = (band * size)
-            .div_ceil(knob("MEACH", 1))
-            .max(size * size / 8)
-            .next_power_of_two()
-            .min(MOST_MEMBERS);
+        let members = (band * size).max(size * size / 8).next_power_of_two().min(MOST_MEMBERS);
         let teams = (FEWEST_THREADS / members).max(1);
         let entry_bytes = self.real().size() + if sweep.kind.is_wide() { 4 } else { 0 };
         let depth = size.div_ceil((teams * size * size * entry_bytes).div_ceil(TILE_BYTES).min(size));

@@ -16,9 +16,16 @@ const MOST_CHUNKS_EACH: usize = 16;
 /// A lane of fewer tiles is not worth a second launch.
 const FEWEST_CHUNKED_TILES: usize = 8;
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
+/// A lane that is cut gives each multiprocessor about so many cubes.
+const WAVES: usize = 8;
+
+/// The bytes of a thread's run, in a pass that needs few registers for each step and in one that needs many.
+const LIGHT_RUN: usize = 64;
+const HEAVY_RUN: usize = 32;
+
+/// Lanes of a cube that lie side by side: a cache line of them if there are plenty, or else a sector.
+const WIDE_ROW: usize = 32;
+const NARROW_ROW: usize = 8;
 
 impl Planner<'_> {
     pub(super) fn forward_numbers(&mut self, output: &Operand) {
@@ -116,27 +123,25 @@ impl Planner<'_> {
     fn team(&self, lead: &Operand, is_light: bool, recomputes: bool) -> Team {
         let (plane, lanes, along) = (self.hardware.plane, lead.lanes(), lead.runs_along());
         let steps = lead.time().len.next_power_of_two();
-        let longest_run = if is_light { knob("RUNL", 64) } else { knob("RUNH", 32) } / self.real().size();
+        let longest_run = if is_light { LIGHT_RUN } else { HEAVY_RUN } / self.real().size();
         let run = longest_run.min(1 << (steps.ilog2() / 2));
-        let most_threads = knob("MOST", MOST_THREADS);
 
         let side_by_side = match lanes.next_power_of_two() {
             _ if along => 1,
-            lanes if lanes >= knob("WIDE", 32) * self.hardware.units => 32,
-            lanes => lanes.min(knob("NARROW", 8)),
+            lanes if lanes >= WIDE_ROW * self.hardware.units => WIDE_ROW,
+            lanes => lanes.min(NARROW_ROW),
         };
         let group = (plane / side_by_side).max(1);
-        let most = (most_threads / side_by_side).min(MOST_GROUPS * group).min(steps / run);
-        let members =
-            match (self.hardware.threads() * knob("FILL", 4) / 4).div_ceil(lanes).next_power_of_two() {
-                _ if self.is_sequential(steps / run) => 1,
-                // A lane of one tile is read once, and one of few is still in the cache the second time.
-                _ if along && recomputes && knob("RECOMP", 1) == 1 => most,
-                filling => filling
-                    .max(group)
-                    .max((steps / run).div_ceil(self.hardware.longest_loop).next_power_of_two())
-                    .min(most),
-            };
+        let most = (MOST_THREADS / side_by_side).min(MOST_GROUPS * group).min(steps / run);
+        let members = match self.hardware.threads().div_ceil(lanes).next_power_of_two() {
+            _ if self.is_sequential(steps / run) => 1,
+            // A lane of one tile is read once, and one of few is still in the cache the second time.
+            _ if along && recomputes => most,
+            filling => filling
+                .max(group)
+                .max((steps / run).div_ceil(self.hardware.longest_loop).next_power_of_two())
+                .min(most),
+        };
         let lanes = side_by_side.max((FEWEST_THREADS / members).min(lanes.next_power_of_two()));
         let group = members.min(if along { plane } else { (plane / lanes).max(1) });
         Team { lanes, members, group, run, along }
@@ -147,9 +152,7 @@ impl Planner<'_> {
         let units = self.hardware.units;
         let wanted = match team.members {
             1 => 1,
-            _ if cubes * 4 < units * knob("CHUNK", 3) && tiles >= FEWEST_CHUNKED_TILES => {
-                knob("WAVES", 8) * units / cubes
-            }
+            _ if cubes * 4 < units * 3 && tiles >= FEWEST_CHUNKED_TILES => WAVES * units / cubes,
             _ => tiles.div_ceil(self.hardware.longest_loop),
         };
         tiles.div_ceil(tiles.div_ceil(wanted.min(MOST_CHUNKS_EACH * team.members)))
