@@ -16,7 +16,7 @@ test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
 	$(BIN)/pytest
-	$(BIN)/pytest --via composed tests/test_properties.py tests/test_torch.py
+	$(BIN)/pytest --via composed -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
 
 # Needs g++ and a Vulkan device, which may be a software one.
 test-gpu: .venv/group-nvrtc
@@ -25,7 +25,8 @@ test-gpu: .venv/group-nvrtc
 
 # Needs an NVIDIA GPU.
 test-cuda: .venv/built .venv/group-test
-	$(BIN)/pytest --via cuda --hypothesis-profile brief -k cuda tests tests/cuda/test_cuda.py
+	$(BIN)/pytest --via cuda --hypothesis-profile brief -k cuda
+	$(BIN)/pytest --via cuda tests/cuda/test_cuda.py
 
 lint: .venv/group-lint
 	cargo fmt --check
@@ -37,6 +38,7 @@ lint: .venv/group-lint
 
 bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/run.py $(CASES)
+	$(BIN)/python bench/long.py
 	$(BIN)/python bench/ragged.py
 	$(BIN)/python bench/schedules.py
 	$(BIN)/python bench/order.py

@@ -31,6 +31,8 @@ class Case:
 
         if self.op == "cumsum":
             arrays = [normal(self.shape)]
+        elif self.op in ("logcumsumexp", "entropy"):
+            arrays = [3 * normal(self.shape)]
         elif self.decays:
             arrays = [rng.random(self.shape) * (rng.random(self.shape) > 0.002)]
         elif "mat" in self.op:
@@ -80,4 +82,10 @@ CASES = [
     Case("matrix_scan", (10_000, 16, 16), 0),
     Case("matrix_scan", (4, 500, 50, 50), 1),
     Case("matrix_scan", (32, 500, 64, 64), 1, shared=True),
+    Case("logcumsumexp", (256, 4096), 1),
+    Case("logcumsumexp", (2000, 300), 0, "float64"),
+    Case("logcumsumexp", (1 << 20,), 0),
+    Case("entropy", (1, 128_256), 1),
+    Case("entropy", (128, 151_936), 1),
+    Case("entropy", (50_000, 18), 1),
 ]

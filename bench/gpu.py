@@ -100,7 +100,7 @@ def fault(call: Callable[[], Any], expected: list[Tensor]) -> str | None:
     try:
         pairs = list(zip(call(), expected, strict=True))
     except Exception as error:
-        return f"raises {type(error).__name__}"
+        return f"raises {error!r:.300}"
     allowed = {2: 5e-2, 4: 2e-3, 8: 1e-9}[pairs[0][0].itemsize]
     return None if all((got - truth).norm() < allowed * truth.norm() for got, truth in pairs) else "is wrong"
 

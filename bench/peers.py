@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import torch
-from jax import lax
+from jax import lax, nn
 
 Contestants = dict[str, tuple[str, Callable[..., Any]]]
 
@@ -84,10 +84,38 @@ def recurrences(op: str, steps: int, axis: int) -> Contestants:
     return found | ({"PyTorch loop": ("torch", torch_loop)} if steps <= 5000 else {})
 
 
+def logits(op: str, axis: int) -> Contestants:
+    if op == "logcumsumexp":
+
+        def loop(x: Any) -> Any:
+            x = jnp.moveaxis(x, axis, 0)
+            sums = lax.scan(lambda y, z: (jnp.logaddexp(y, z),) * 2, jnp.full_like(x[0], -1e30), x)[1]
+            return jnp.moveaxis(sums, 0, axis)
+
+        return {
+            "JAX loop": ("jax", loop),
+            "JAX": ("jax", lambda x: lax.cumlogsumexp(x, axis)),
+            "NumPy": ("numpy", lambda x: np.logaddexp.accumulate(x, axis)),
+            "PyTorch": ("torch", lambda x: x.logcumsumexp(axis)),
+        }
+
+    def entropy(z: torch.Tensor) -> torch.Tensor:
+        return z.logsumexp(axis) - (z.softmax(axis) * z).sum(axis)
+
+    torch.compiler.reset()
+    return {
+        "JAX": ("jax", lambda z: nn.logsumexp(z, axis) - (nn.softmax(z, axis) * z).sum(axis)),
+        "PyTorch": ("torch", entropy),
+        "PyTorch, compiled": ("torch", torch.compile(entropy, dynamic=False)),
+    }
+
+
 def for_case(op: str, shape: tuple[int, ...], axis: int) -> Contestants:
     """Each peer's framework and function. The first is the plain loop."""
     if op.endswith("scan"):
         return recurrences(op, shape[axis], axis)
+    if op in ("logcumsumexp", "entropy"):
+        return logits(op, axis)
     if op in ("cumprod", "cumsum"):
         return {
             "JAX loop": ("jax", lambda x: jax_loop(x, op, axis, jnp.add if op == "cumsum" else jnp.multiply)),

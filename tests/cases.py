@@ -102,12 +102,16 @@ class Case:
         return self.inputs[0].dtype.newbyteorder("=")
 
     def upstream(self, shape):
-        return (normal(self.rng, shape, self.dtype) / 16).astype(self.dtype)
+        dtype = np.finfo(self.dtype).dtype if self.op == "log_growth" else self.dtype
+        return (normal(self.rng, shape, dtype) / 16).astype(dtype)
 
     def assert_close(self, got, expected, terms=1):
         """`terms` is how many rounded numbers were summed for each, if an input was broadcast."""
-        assert got.dtype == self.dtype
+        assert got.dtype == (self.dtype if np.iscomplexobj(expected) else np.finfo(self.dtype).dtype)
         assert got.shape == expected.shape
+        masked = expected == -np.inf
+        assert (got[masked] == -np.inf).all()
+        got, expected = got[~masked], expected[~masked]
         # Rounding grows as the root of the steps, and half precision adds one rounding of its own.
         eps = float(np.finfo(got.dtype).eps)
         tolerance = eps + 16 * min(eps, 2.0**-23) * math.sqrt((self.steps + 1) * terms)
@@ -117,12 +121,20 @@ class Case:
 
 
 @st.composite
-def cases(draw, ops=PRODUCTS + RECURRENCES, schedules=("auto",), ragged=None, plain=False):
+def cases(
+    draw,
+    ops=PRODUCTS + RECURRENCES,
+    schedules=("auto",),
+    ragged=None,
+    plain=False,
+    dtypes=DTYPES,
+    most=400_000,
+):
     """If `plain`, nothing is broadcast and the result has the shape of the last input."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    op, dtype = str(rng.choice(ops)), str(rng.choice(DTYPES))
+    op, dtype = str(rng.choice(ops)), str(rng.choice(dtypes))
     schedule = str(rng.choice(schedules))
-    most = 20_000 if schedule in TREES else 400_000
+    most = min(most, 20_000) if schedule in TREES else most
     size = int(rng.choice([1, 2, 3, 4, rng.integers(2, 10), rng.integers(5, 20), rng.integers(9, 100)]))
     matrix = [size, size] if "mat" in op else []
     steps = int(rng.choice([rng.integers(4), rng.integers(40), rng.integers(400), rng.integers(2500)]))
@@ -176,3 +188,48 @@ def cases(draw, ops=PRODUCTS + RECURRENCES, schedules=("auto",), ragged=None, pl
         ends = [*batch[:axis], len(options["offsets"]) - 1, *batch[axis:]] if "offsets" in options else batch
         options["initial"] = laid_out(normal(rng, (*(ends if coin() else thinned(ends)), *state), dtype) / 4)
     return Case(op, [laid_out(x) for x in inputs], steps, options, rng)
+
+
+# Each of the operations that are not linear has the shapes of one that is.
+MODELS = {
+    "logcumsumexp": "cumsum",
+    "cumentropy": "cumsum",
+    "entropy": "cumsum",
+    "log cummatmul": "cummatmul",
+    "log chain_matmul": "chain_matmul",
+    "max cummatmul": "cummatmul",
+    "max chain_matmul": "chain_matmul",
+    "log_growth": "cummatmul",
+    "hmm_log_likelihood": "matrix_scan",
+}
+OPTIONS = {
+    "cumentropy": {"axis", "reverse", "offsets", "schedule"},
+    "entropy": {"axis"},
+    "log_growth": {"axis", "side"},
+    "hmm_log_likelihood": {"axis", "initial", "offsets"},
+}
+
+
+@st.composite
+def nonlinear_cases(draw, name):
+    dtypes = [dtype for dtype in DTYPES if name == "log_growth" or "complex" not in dtype]
+    # With fewer digits, two paths may tie.
+    dtypes = ["float64"] if name.startswith("max") else dtypes
+    most = 400_000 if MODELS[name] == "cumsum" else 20_000
+    models = cases([MODELS[name]], ("auto",) * 6 + SCHEDULES, dtypes=dtypes, most=most)
+    case = draw(models.filter(lambda case: case.options.get("state") != "matrix"))
+    *semiring, case.op = name.split()
+    case.options = {key: value for key, value in case.options.items() if key in OPTIONS.get(name, [key])}
+    case.options |= {"semiring": semiring[0]} if semiring else {}
+    for x in case.leaves:
+        size, noise = x.shape[-1] if x.ndim else 1, normal(case.rng, x.shape, x.dtype)
+        if name == "log_growth":
+            x[...] = steady_factors(case.rng, name, x.shape, 0, x.dtype) + noise / (8 * size)
+        elif MODELS[name] == "cumsum":
+            x[...] = 3 * noise
+        elif semiring == ["max"]:
+            x[...] = noise
+        else:  # the likelihoods stay near 1
+            weights = np.exp(noise / 4) / (size if x is case.inputs[0] else 1) / np.exp(1 / 32)
+            x[...] = np.log(weights) if semiring else weights
+    return case

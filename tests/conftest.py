@@ -65,6 +65,8 @@ class Interface:
         )
 
     def unwrap(self, x):
+        if isinstance(x, tuple):
+            return type(x)(*map(self.unwrap, x))
         return x if self.name == "numpy" else x.cpu().numpy()
 
     def forward(self, op, *inputs, initial=None, **options):
@@ -80,6 +82,7 @@ class Interface:
             return list(found) if isinstance(found, tuple) else [found]
         leaves = [leaf.requires_grad_() for leaf in (*inputs, initial) if leaf is not None]
         y = getattr(upsweep, op)(*inputs, **options)
+        y = y.mantissa if isinstance(y, tuple) else y
         return [self.unwrap(gradient) for gradient in torch.autograd.grad(y, leaves, grad)]
 
 
@@ -103,15 +106,15 @@ def device(request):
 @pytest.fixture(params=upsweep.simd_levels())
 def simd_level(request):
     upsweep.set_simd_level(request.param)
-    yield request.param
-    upsweep.set_simd_level(upsweep.simd_levels()[0])
+    return request.param
 
 
 @pytest.fixture(autouse=True)
-def restore_threads():
+def restore_settings():
     threads = upsweep.get_num_threads()
     yield
     upsweep.set_num_threads(threads)
+    upsweep.set_simd_level(upsweep.simd_levels()[0])
 
 
 @pytest.fixture

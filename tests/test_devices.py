@@ -3,7 +3,10 @@
 import pytest
 import torch
 import upsweep
-from test_torch import CALLS
+from conftest import routed
+from test_torch import CALLS, NONLINEAR_CALLS
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 X = torch.ones(2, 3, device="meta")
 
@@ -48,6 +51,7 @@ def test_numbers_and_lists_join_the_device(call):
         (lambda: upsweep.cumsum(X, 0, out=torch.ones(2, 3)), "out is on cpu"),
         (lambda: upsweep.cumsum(X, 0, out=X.T), "out has shape"),
         (lambda: upsweep.cumsum(X, 1, offsets=[0, 2]), "offsets ends at 2"),
+        (lambda: upsweep.cumsum(X, 1, offsets=X[0, :1].long()), "offsets has one entry"),
         (lambda: upsweep.cumsum(X, 1, offsets=X[0]), "offsets has shape .* dtype torch.float32"),
         (lambda: upsweep.cumsum(torch.ones(3), offsets=X[0].long()), "offsets is on a device"),
     ],
@@ -55,3 +59,55 @@ def test_numbers_and_lists_join_the_device(call):
 def test_wrong_calls_say_what_is_wrong(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("op", "shapes", "initial", "options"), NONLINEAR_CALLS)
+def test_nothing_nonlinear_leaves_the_device(op, shapes, initial, options):
+    leaves = [torch.ones(shape, device="meta", requires_grad=True) for shape in shapes]
+    y = getattr(upsweep, op)(*leaves, **options)
+    y = y.log() if "scaled" in op else y
+    assert all(x.is_meta for x in torch.autograd.grad(y, leaves, y))
+
+
+@pytest.mark.parametrize("op", [upsweep.cummatmul, lambda a: upsweep.scaled_cummatmul(a).value])
+def test_autocast_rounds_nothing(op):
+    def both_passes():
+        a = (0.999 * torch.eye(2)).repeat(1000, 1, 1).requires_grad_()
+        y = op(a)
+        return y, *torch.autograd.grad(y.sum(), a)
+
+    expected = both_passes()
+    with routed("composed"), torch.autocast("cpu"):
+        assert_close(both_passes(), expected, rtol=1e-4, atol=0)
+
+
+class Largest(TorchDispatchMode):
+    """Notes the bytes of the largest tensor that is made."""
+
+    size = 0
+
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.untyped_storage().nbytes())
+        return result
+
+
+@pytest.mark.parametrize("options", [{}, {"offsets": range(0, 1025, 4), "initial": 1.0}])
+@pytest.mark.parametrize("gates", [(64, 64), (8, 1, 64, 64), (1024, 64, 64)])
+def test_a_shared_factor_is_not_expanded(gates, options):
+    a, b = (torch.ones(shape, device="meta", requires_grad=True) for shape in (gates, (32, 8, 1024, 64)))
+    with Largest() as largest:
+        y = upsweep.matrix_scan(a, b, **options)
+        torch.autograd.grad(y, (a, b), y)
+    assert largest.size <= b.nbytes
+
+
+def test_a_first_gate_that_is_not_finite_shows():
+    with routed("composed"):
+        assert upsweep.linear_scan(torch.tensor([torch.nan, 1, 1]), torch.ones(3)).isnan().all()
+
+
+def test_an_empty_tensor_may_have_any_number_of_steps():
+    with routed("composed"):
+        assert upsweep.cumsum(torch.ones(0, 1 << 40), 1).shape == (0, 1 << 40)

@@ -1,25 +1,36 @@
-"""The demo, and every example in the docstrings and the docs."""
+"""The examples against outside answers, and every snippet in the docstrings and the docs."""
 
 import doctest
 import re
 from pathlib import Path
 
+import henon
+import hmm
+import mirror
 import numpy as np
 import pytest
+import tmm
+import torch
 import upsweep
 import ur5
-from numpy.testing import assert_allclose
+from hmmlearn.hmm import CategoricalHMM
+from numpy.testing import assert_allclose, assert_array_equal
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>> " in page.read_text()]
 
 
 @pytest.mark.parametrize(
-    "module", [upsweep._products, upsweep._recurrences, upsweep._associative, upsweep.backward]
+    "module", ["_products", "_recurrences", "_associative", "_logits", "_long", "backward"]
 )
 def test_docstrings(module):
-    failed, attempted = doctest.testmod(module, extraglobs={"np": np, "upsweep": upsweep})
+    failed, attempted = doctest.testmod(getattr(upsweep, module), extraglobs={"np": np, "upsweep": upsweep})
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_docstring_of_streaming_entropy():
+    (test,) = doctest.DocTestFinder().find(upsweep.StreamingEntropy, globs={"np": np, "upsweep": upsweep})[:1]
+    assert tuple(doctest.DocTestRunner().run(test)) == (0, 5)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -43,3 +54,32 @@ def test_the_arm_reaches_its_targets_above_the_table(products, tmp_path):
     assert joints[..., 2].min() > 0
     ur5.draw(targets, solution, tmp_path / "ur5.png")
     assert (tmp_path / "ur5.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_casino_agrees_with_hmmlearn():
+    rolls, loaded = hmm.play(5000)
+    model = CategoricalHMM(2)
+    model.startprob_, model.transmat_, model.emissionprob_ = hmm.START, hmm.TRANSITIONS, hmm.FACES
+    assert hmm.log_likelihood(rolls) == pytest.approx(model.score(rolls[:, None]), rel=1e-12)
+    assert_allclose(hmm.posteriors(rolls), model.predict_proba(rolls[:, None]), atol=1e-9)
+    (score, path), expected = hmm.best_path(rolls), model.decode(rolls[:, None])
+    assert score == pytest.approx(expected[0], rel=1e-12)
+    assert_array_equal(path, expected[1])
+    assert (path == loaded).mean() > 0.75
+
+
+def test_the_henon_map_has_its_known_exponents(tmp_path):
+    points = henon.orbit(100_000)
+    exponents = henon.exponents(points)
+    assert_allclose(exponents[-1], [0.419, -1.623], atol=0.005)
+    assert exponents[-1].sum() == pytest.approx(np.log(henon.B), abs=1e-9)  # the Jacobian's determinant
+    henon.draw(points, exponents, tmp_path / "henon.png")
+    assert (tmp_path / "henon.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_mirror_reflects_as_tmm_says():
+    thicknesses = mirror.design()
+    indices, layers = [1, *mirror.INDICES.tolist(), mirror.GLASS], [np.inf, *thicknesses.tolist(), np.inf]
+    expected = [tmm.coh_tmm("s", indices, layers, 0, wavelength)["R"] for wavelength in mirror.BAND.tolist()]
+    assert_allclose(mirror.reflectance(thicknesses), expected, rtol=1e-10)
+    assert min(expected) > 0.95 > torch.min(mirror.reflectance(mirror.QUARTER_WAVES))

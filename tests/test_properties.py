@@ -6,9 +6,9 @@ import numpy as np
 import oracles
 import pytest
 import upsweep
-from cases import LAYOUTS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases
+from cases import LAYOUTS, MODELS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases, nonlinear_cases
 from conftest import Interface
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 layouts = st.sampled_from(LAYOUTS)
@@ -48,6 +48,14 @@ def test_walking_back_the_layers_matches_the_plain_loop(case, layout):
 @given(cases(ragged=True), layouts, st.booleans())
 def test_ragged_sequences_match_the_plain_loop(via, case, layout, with_output):
     check_both_passes(via, case, layout, with_output)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data(), layout=layouts, with_output=st.booleans())
+def test_nonlinear_operations_match_their_definitions(via, name, data, layout, with_output):
+    upsweep.set_simd_level(data.draw(st.sampled_from(upsweep.simd_levels())))
+    check_both_passes(via, data.draw(nonlinear_cases(name)), layout, with_output)
 
 
 @given(cases(), layouts)

@@ -49,6 +49,41 @@ def test_higher_derivatives_at_zeros(device, op, shapes, initial, options, dtype
         )
 
 
+NONLINEAR_CALLS = [
+    ("logcumsumexp", [(5,)], (), {"exclusive": True}),
+    ("logcumsumexp", [(4, 2)], None, {"axis": 0, "offsets": [0, 1, 1, 4], "reverse": True}),
+    ("entropy", [(2, 4)], None, {}),
+    ("cumentropy", [(5,)], None, {"offsets": [0, 2, 5]}),
+    ("scaled_cumprod", [(5,)], (), {"exclusive": True}),
+    ("scaled_cummatmul", [(3, 2, 2)], (1, 2), {"reverse": True}),
+    ("scaled_chain_matmul", [(3, 2, 2)], (2, 2), {"side": "left", "offsets": [0, 0, 3]}),
+    ("cummatmul", [(3, 2, 2)], (1, 2), {"semiring": "log"}),
+    ("chain_matmul", [(3, 2, 2)], None, {"semiring": "max", "side": "left"}),
+    ("log_growth", [(3, 3, 3)], None, {}),
+    ("hmm_log_likelihood", [(2, 2), (2, 4, 2)], (2,), {"offsets": [0, 1, 4]}),
+]
+
+
+@pytest.mark.parametrize(("op", "shapes", "initial", "options"), NONLINEAR_CALLS)
+def test_higher_derivatives_of_nonlinear_operations(device, op, shapes, initial, options):
+    generator = torch.Generator().manual_seed(0)
+    dtypes = [torch.float64, torch.complex128] if "scaled" in op or op == "log_growth" else [torch.float64]
+
+    def scan(*leaves):
+        seed = {} if initial is None else {"initial": leaves[-1]}
+        y = getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
+        return y.value if "scaled" in op else y
+
+    for dtype in dtypes:
+        leaves = [
+            torch.rand(s, dtype=dtype, generator=generator) for s in (*shapes, initial) if s is not None
+        ]
+        leaves[0].view(-1)[1] = 0
+        leaves = [leaf.to(device).requires_grad_() for leaf in leaves]
+        assert gradcheck(scan, leaves, check_forward_ad=True)
+        assert gradgradcheck(scan, leaves, check_fwd_over_rev=True)
+
+
 @pytest.mark.parametrize("wanted", [0, 1, 2])
 @pytest.mark.parametrize("size", [(), (3,), (20,)])
 def test_one_gradient_of_a_recurrence_at_a_time(device, size, wanted):

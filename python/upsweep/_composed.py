@@ -1,110 +1,54 @@
-"""Both passes of the built-in operations, composed of PyTorch's own operations on any device.
-
-Every operation becomes `X[i] = X[i-1] @ A[i] + B[i]`, with time as the first axis and in scan order.
-Nothing here reads a value back from the device.
-"""
+"""Both passes of `X[i] = X[i-1] @ A[i] + B[i]`, composed of PyTorch's own operations on any device."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._native import Outline, Scan
+from ._lanes import Lanes
 from ._schedules import SCHEDULES, Leaves, Slices
 
 
-class Composed:
-    def __init__(self, scan: Scan, outline: Outline, point: Sequence[Any], dtype: torch.dtype) -> None:
-        self.outline, self.point, self.dtype, self.device = outline, point, dtype, point[0].device
-        self.is_sum, self.reduces = scan.name == "cumsum", scan.name == "chain_matmul"
-        self.repeats, self.ragged = scan.name == "matrix_powers", scan.offsets is not None
-        self.transposes = scan.left or scan.name == "matrix_scan"
-        self.factor_rank, self.state_rank = outline.ranks
-        self.outer = len(outline.states_shape) - self.state_rank
-        self.steps = outline.states_shape[outline.axis]
-        self.multiply = torch.matmul if self.factor_rank else torch.mul
-
-        a, b = (None, point[0]) if self.is_sum else point[:2]
-        a = a.unsqueeze(-3) if a is not None and self.repeats else a
-        self.a = None if a is None else self._enter(a, self.factor_rank)
-        self.b = None if b is None else self._enter(b, self.state_rank)
-        self.shape = self._enter(torch.empty(outline.states_shape, device="meta"), self.state_rank).shape
-
-        # Each step's sequence, and each sequence's bounds, in scan order.
-        time = torch.arange(self.steps, device=self.device)
-        cuts = scan.offsets[1:-1] if self.ragged else time[:0]
-        cuts = self.steps - cuts.flip(0) if outline.reverse else cuts
-        bounds = torch.cat([time.new_zeros(1), cuts, time.new_full([1], self.steps)])
-        self.count = scan.offsets.shape[0] - 1 if self.ragged else 1
-        self.first, self.end = bounds[: self.count], bounds[1:][: self.count]
-        self.sequence = torch.searchsorted(cuts, time, right=True)
-        self.starts = self._column((self.sequence != self.sequence.roll(1)) | (time == 0))
-
-        self.initial = None
-        if point[2] is not None:
-            initial = self._enter(point[2], self.state_rank, self.ragged)
-            self.initial = initial.expand(self.count, *self.shape[1:])
+class Composed(Lanes):
+    """Its result is not empty."""
 
     def forward(self) -> Tensor:
-        if not math.prod(self.outline.shape):
-            return self.point[0].new_empty(self.outline.shape, dtype=self.dtype)  # type: ignore[no-any-return]
         if not self.steps:
             result = self._origins()
-        elif self.reduces:
-            last = self._after()[(self.end - 1).clamp(min=0)]
-            result = torch.where(self._column(self.end > self.first), last, self._origins())
+        elif self.reduces and not self.ragged and self._schedule() == "blelloch":
+            result = self._seeded(self.initial, self._whole_product()).expand(1, *self.shape[1:])
         else:
-            result = self._before() if self.outline.exclusive else self._after()
+            result = self._shown(self._origins(), self._after())
         result = self._leave(result, self.state_rank, self.ragged or not self.reduces)
         return result.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
 
     def backward(self, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-        if not grad.numel() or not self.steps:
-            zeros = [None if x is None else x.new_zeros(x.shape) for x in self.point]
-            initial = self.point[2]
-            return (
-                [*zeros[:2], grad.sum_to_size(initial.shape).to(initial.dtype, copy=True)]
-                if grad.numel() and initial is not None
-                else zeros
+        if not self.steps:
+            x, _, initial = self.point
+            of_initial = (
+                None if initial is None else grad.sum_to_size(initial.shape).to(initial.dtype, copy=True)
             )
+            return [x.new_zeros(x.shape), None, of_initial]
         grad = self._enter(grad, self.state_rank, self.ragged or not self.reduces)
         adjoints, live = self._adjoints(grad)
         found: list[Tensor | None] = [None, None, None]
         if self.a is not None and wanted[0]:
-            total = self._leave(
-                self._outer_products(torch.where(live, self._before(), 0), adjoints), self.factor_rank
-            )
-            found[0] = total.squeeze(-3) if self.repeats else total
-        if self.b is not None and wanted[not self.is_sum]:
-            found[not self.is_sum] = self._leave(adjoints, self.state_rank)
+            before = torch.where(live, self._before(self._origins(), self._after()), 0)
+            total = self._leave(self._outer_products(before, adjoints), self.factor_rank)
+            found[0] = total.squeeze(-3) if self.scan.name == "matrix_powers" else total
+        if self.b is not None and wanted[self.scan.has_factors]:
+            found[self.scan.has_factors] = self._leave(adjoints, self.state_rank)
         if self.initial is not None and wanted[2]:
             found[2] = self._leave(self._initial_gradient(grad, adjoints, live), self.state_rank, self.ragged)
         pairs = zip(found, self.point, strict=True)
         return [None if g is None else g.sum_to_size(x.shape).to(x.dtype).contiguous() for g, x in pairs]
 
-    def _enter(self, x: Tensor, rank: int, timed: bool = True) -> Tensor:
-        """From an array whose last `rank` axes make a factor or a state. It stays broadcast."""
-        x = x.to(torch.promote_types(self.dtype, torch.float32))[
-            (None,) * (self.outer + rank - (not timed) - x.ndim)
-        ]
-        x = x.movedim(self.outline.axis, 0) if timed else x[None]
-        x = x.unsqueeze(-2) if rank == 1 else x.mT if rank and self.transposes else x
-        return x.flip(0) if self.outline.reverse else x
-
-    def _leave(self, x: Tensor, rank: int, timed: bool = True) -> Tensor:
-        x = x.flip(0) if self.outline.reverse else x
-        x = x.squeeze(-2) if rank == 1 else x.mT if rank and self.transposes else x
-        return x.movedim(0, self.outline.axis) if timed else x[0]
-
-    def _column(self, flags: Tensor) -> Tensor:
-        return flags.reshape(-1, *[1] * (len(self.shape) - 1))
-
-    def _every_step(self, x: Tensor) -> Tensor:
-        return x.expand(self.steps, *x.shape[1:])
+    def _multiply(self, x: Tensor, y: Tensor) -> Tensor:
+        """Unlike `matmul`, this does not copy a factor that is broadcast."""
+        return torch.einsum("...ij,...jk->...ik", x, y) if self.factor_rank else x * y
 
     def _origins(self) -> Tensor:
         """The state before each sequence."""
@@ -117,29 +61,25 @@ class Composed:
         return neutral.expand(self.count, *self.shape[1:])  # type: ignore[no-any-return]
 
     def _after(self) -> Tensor:
-        start = self.initial if self.initial is None or not self.ragged else self.initial[self.sequence]
-        return self._scan(self.a, self.b, start, self.starts if self.ragged else None)
+        """The state after each step."""
+        restarts = self.starts if self.ragged else None
+        if self.b is None:
+            return self._products(restarts)
+        # The first step of each sequence takes in its start, so that all of them begin from nothing.
+        b, origins = self.b.expand(self.shape), self._origins()
+        if self.ragged:
+            b = torch.where(self.starts, self._step(origins[self.sequence], self.a, b), b)
+        elif self.a is not None or self.initial is not None:
+            b = torch.cat([self._step(origins, _part(self.a, 0, 1), b[:1]), b[1:]])
+        return self._solve(self.a, b, restarts)
 
-    def _before(self) -> Tensor:
-        origins = self._origins()
-        return torch.where(
-            self.starts, origins[self.sequence] if self.ragged else origins, self._after().roll(1, 0)
-        )
-
-    def _adjoints(self, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def _adjoints(self, grad: Tensor) -> tuple[Tensor, Any]:
         """The gradient of the state after each step, and whether any upstream gradient has reached it."""
-        ends = self.starts.roll(-1, 0)
-        if self.reduces:
-            grad = torch.where(ends, grad[self.sequence], 0)
-        elif self.outline.exclusive:
-            grad = torch.where(ends, 0, grad.roll(-1, 0))
-        grad, ends = grad.flip(0), ends.flip(0)
-        reached = (grad != 0).any((-2, -1), keepdim=True) if self.factor_rank else grad != 0
-        # Counts rise through the whole axis, so a sequence is reached once they pass that at its far end.
-        counts = reached.cumsum(0)
-        live = counts > (counts - reached.long())[self.steps - self.end[self.sequence].flip(0).clamp(min=1)]
-        a = None if self.a is None else self._dual(self.a).roll(-1, 0).flip(0)
-        return self._scan(a, grad, None, ends | ~live.roll(1, 0)).flip(0), live.flip(0)
+        grad, restarts = self._upstream(grad), self.starts.roll(-1, 0).flip(0)
+        if self.a is None:
+            return self._solve(None, grad.flip(0), restarts if self.ragged else None).flip(0), None
+        live, a = self._live(grad), self._dual(self.a).roll(-1, 0).flip(0)
+        return self._solve(a, grad.flip(0), restarts | ~live.flip(0).roll(1, 0)).flip(0), live
 
     def _dual(self, x: Tensor) -> Tensor:
         return x.mH if self.factor_rank else x.conj()
@@ -157,60 +97,97 @@ class Composed:
         first = self.first.clamp(max=self.steps - 1)
         found = adjoints[first]
         if self.a is not None:
-            found = torch.where(
-                live[first], self.multiply(found, self._dual(self._every_step(self.a)[first])), 0
-            )
+            factors = self.a if len(self.a) == 1 else self.a[first]
+            found = torch.where(live[first], self._multiply(found, self._dual(factors)), 0)
         found = found + grad[first] if self.outline.exclusive else found
         return torch.where(self._column(self.end > self.first), found, grad if self.reduces else 0)
 
-    def _scan(
-        self, a: Tensor | None, b: Tensor | None, start: Tensor | None, restarts: Tensor | None
-    ) -> Tensor:
-        """The state after each step. The first step, and each that `restarts`, is applied to its `start`."""
-        a, start = (None if x is None else self._every_step(x) for x in (a, start))
-        b = None if b is None else b.expand(self.shape)
-        schedule = self.outline.schedule
-        if schedule == "auto":
-            # A tree multiplies whole factors, which does not pay for a thin state.
-            schedule = (
-                "sequential" if self.factor_rank and 64 * self.shape[-2] < self.shape[-1] else "blelloch"
-            )
-        if schedule == "sequential":
-            return self._loop(a, b, start, restarts)
-        given = {name: x for name, x in zip("abr", (a, b, restarts), strict=True) if x is not None}
+    def _schedule(self) -> str:
+        """A tree multiplies whole factors, which does not pay for a thin state unless one serves every step."""
+        if self.outline.schedule != "auto":
+            return self.outline.schedule
+        is_thin = self.factor_rank and 64 * self.shape[-2] < self.shape[-1]
+        return "sequential" if is_thin and self.a is not None and len(self.a) > 1 else "blelloch"
+
+    def _is_native(self, x: Tensor, restarts: Tensor | None) -> bool:
+        """Whether PyTorch's own scan serves. On one lane, that may round differently from run to run."""
+        is_plain = restarts is None and self.outline.schedule == "auto" and not self.factor_rank
+        return is_plain and x.is_floating_point() and x.numel() > len(x)
+
+    def _seeded(self, start: Tensor | None, product: Tensor) -> Tensor:
+        return product if start is None else self._multiply(start, product)
+
+    def _whole_product(self) -> Tensor:
+        a: Any = self.a
+        while len(a) > 1:
+            pairs = self._multiply(a[:-1:2], a[1::2])
+            a = torch.cat([pairs, a[-1:]]) if len(a) % 2 else pairs
+        return a  # type: ignore[no-any-return]
+
+    def _products(self, restarts: Tensor | None) -> Tensor:
+        a = self._every_step(self.a)  # type: ignore[arg-type]
+        start = None if self.initial is None else self._of_each_step(self.initial)
+        if self._schedule() == "sequential":
+            states: list[Tensor] = []
+            for i in range(self.steps):
+                fresh = (
+                    self._seeded(None if start is None else start[i], a[i]) if self.ragged or not i else None
+                )
+                states.append(_chosen(self.starts[i], fresh, self._multiply(states[-1], a[i]) if i else None))
+            return torch.stack(states)
 
         def combine(earlier: Leaves, later: Leaves) -> Leaves:
-            x, y = (dict(zip(given, leaves, strict=True)) for leaves in (earlier, later))
-            both = {"a": self.multiply(x["a"], y["a"])} if a is not None else {}
-            both |= {"b": self._step(x["b"], y.get("a"), y["b"])} if b is not None else {}
-            if restarts is not None:
-                # Factors that nothing will be multiplied by stay broadcast.
-                cut = [name for name in both if name == "b" or b is None or start is not None]
-                both |= {name: torch.where(y["r"], y[name], both[name]) for name in cut} | {
-                    "r": x["r"] | y["r"]
-                }
-            return list(both.values())
+            both = self._multiply(earlier[0], later[0])
+            return [torch.where(later[1], later[0], both), earlier[1] | later[1]] if self.ragged else [both]
 
-        maps = dict(
-            zip(given, SCHEDULES[schedule](Slices(torch, 0, combine), list(given.values())), strict=True)
-        )
-        return self._step(start, maps.get("a"), maps.get("b")).expand(self.shape)
+        if self._is_native(a, restarts):
+            return self._seeded(start, a.cumprod(0))
+        leaves = [a] if restarts is None else [a, restarts]
+        return self._seeded(start, SCHEDULES[self._schedule()](Slices(torch, 0, combine), leaves)[0])
 
-    def _loop(
-        self, a: Tensor | None, b: Tensor | None, start: Tensor | None, restarts: Tensor | None
-    ) -> Tensor:
-        states: list[Tensor] = []
-        for i in range(self.steps):
-            factor, addend, origin = (None if x is None else x[i] for x in (a, b, start))
-            state = self._step(states[-1] if i else origin, factor, addend)
-            if restarts is not None and i:
-                state = torch.where(restarts[i], self._step(origin, factor, addend), state)
-            states.append(state.expand(self.shape[1:]))
-        return torch.stack(states)
+    def _solve(self, a: Any, b: Tensor, restarts: Any) -> Tensor:
+        """The states of a recurrence from nothing. A factor that serves every step stays one, and is squared."""
+        steps, schedule = len(b), self._schedule()
 
-    def _step(self, state: Any, a: Any, b: Any) -> Tensor:
-        """Without a state, that is the step's own addend, or else its factor."""
-        if state is None:
-            return a if b is None else b  # type: ignore[no-any-return]
-        state = state if a is None else self.multiply(state, a)
-        return state if b is None else state + b  # type: ignore[no-any-return]
+        def cross(states: Tensor, *part: Any) -> Tensor:
+            after = self._step(states, _part(a, *part), b[slice(*part)])
+            return after if restarts is None else torch.where(restarts[slice(*part)], b[slice(*part)], after)
+
+        def paired(earlier: Any, later: Any) -> tuple[Any, Any]:
+            factors = None if a is None else self._multiply(_part(a, *earlier), _part(a, *later))
+            return factors, None if restarts is None else restarts[slice(*earlier)] | restarts[slice(*later)]
+
+        if steps == 1:
+            return b
+        if a is None and self._is_native(b, restarts):
+            return b.cumsum(0)
+        if schedule == "sequential":
+            states = [b[:1]]
+            for i in range(1, steps):
+                states.append(cross(states[-1], i, i + 1))
+            return torch.cat(states)
+        if schedule == "hillis_steele":
+            for distance in (1 << power for power in range((steps - 1).bit_length())):
+                b = torch.cat([b[:distance], cross(b[:-distance], distance, None)])
+                factors, flags = paired((0, -distance), (distance, None))
+                a = factors if a is None or len(a) == 1 else torch.cat([a[:distance], factors])
+                restarts = None if flags is None else torch.cat([restarts[:distance], flags])
+            return b
+        factors, flags = paired((0, -1, 2), (1, None, 2))
+        result = torch.empty_like(b, memory_format=torch.contiguous_format)
+        result[0], result[1::2] = b[0], self._solve(factors, cross(b[:-1:2], 1, None, 2), flags)
+        result[2::2] = cross(result[1:-1:2], 2, None, 2)
+        return result
+
+    def _step(self, state: Tensor, a: Tensor | None, b: Tensor) -> Tensor:
+        return (state if a is None else self._multiply(state, a)) + b
+
+
+def _part(a: Any, *part: Any) -> Any:
+    """Some steps of the factors, if they have steps of their own."""
+    return a if a is None or len(a) == 1 else a[slice(*part)]
+
+
+def _chosen(flag: Tensor, then: Any, otherwise: Any) -> Any:
+    """Either may be missing, if the other is certain."""
+    return otherwise if then is None else then if otherwise is None else torch.where(flag, then, otherwise)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from . import _settings
+from . import _folds
 from ._composed import Composed
+from ._lanes import Lanes, in_own_precision
 from ._native import Gpu, Outline, Plan, Scan
-from ._tensors import INEXACT, Point
-
-NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT}
+from ._scaled import ldexp
+from ._tensors import Point, layout, outline_of, result_type
 
 # With more multiplications in a step of a lane, PyTorch's batched matmul should be faster than our kernel.
 LARGEST_STEP = 64**3
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _gpu = cache(Gpu)
 
@@ -29,7 +33,7 @@ class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
 def with_own_offsets(scan: Scan, point: Point) -> Scan:
     """`scan` with its own copy of its offsets on the device: checked if from the CPU, or else clamped."""
     offsets, device = scan.offsets, point[0].device
-    outline = _outline(scan, point)
+    outline = outline_of(scan, point)
     if not isinstance(offsets, Tensor):
         return scan.with_offsets(torch.from_numpy(offsets.astype("int64")).to(device, non_blocking=True))
     if offsets.device != device:
@@ -39,79 +43,93 @@ def with_own_offsets(scan: Scan, point: Point) -> Scan:
     return scan.with_offsets(offsets.long().clamp(0, outline.states_shape[outline.axis]).contiguous())
 
 
-def forward(scan: Scan, point: Point, dtype: torch.dtype) -> Tensor:
-    outline = _outline(scan, point)
-    if not _has_kernel(outline, point[0]):
-        return Composed(scan, outline, point, dtype).forward()
-    out = _empty(outline.shape, dtype, point[0].device)
-    _launch(outline.forward(_gpu(out.get_device()), _layout(out), None), scan, out, None, point, (None,) * 3)
-    return out
+def _reporting_memory(run: Callable[P, R]) -> Callable[P, R]:
+    def reporting(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return run(*args, **kwargs)
+        except torch.OutOfMemoryError as error:
+            raise OutOfMemoryError(*error.args) from None
+
+    return reporting
 
 
+@_reporting_memory
+def forward(scan: Scan, point: Point) -> Any:
+    outline, x = outline_of(scan, point), point[0]
+    if all(outline.shape) and not _has_kernel(outline, x):
+        with in_own_precision(x.device):
+            return (Composed if scan.is_linear else _folds.Folded)(scan, outline, point).forward()
+    out = x.new_empty(outline.shape, dtype=result_type(scan, x, point[1]))
+    exponent = x.new_empty(outline.exponents_shape, dtype=torch.int64) if scan.scaled else None
+    if not out.numel():
+        return out if exponent is None else (out, exponent.zero_())
+    _launch(outline.forward(_gpu(out.get_device()), layout(out), None), scan, (out, exponent, None), point)
+    return out if exponent is None else (out, exponent)
+
+
+@_reporting_memory
 def forward_into(scan: Scan, point: Point, out: Tensor) -> None:
-    outline = _outline(scan, point)
-    outline.check(_layout(out))
+    outline = outline_of(scan, point)
+    outline.check(layout(out))
     if _has_kernel(outline, point[0]):
         shared = [i for i, x in enumerate(point) if x is not None and _may_overlap(x, out)]
-        in_place = shared in ([0], [1]) and scan.name != "chain_matmul" and _same_view(point[shared[0]], out)
+        in_place = shared in ([0], [1]) and not scan.reduces and _same_view(point[shared[0]], out)
         if in_place or not shared:
-            plan = outline.forward(_gpu(out.get_device()), _layout(out), shared[0] if shared else None)
-            return _launch(plan, scan, out, None, point, (None,) * 3)
-    out.copy_(forward(scan, point, out.dtype))
+            plan = outline.forward(_gpu(out.get_device()), layout(out), shared[0] if shared else None)
+            return _launch(plan, scan, (out, None, None), point)
+    out.copy_(forward(scan, point))
 
 
+@_reporting_memory
 def backward(scan: Scan, wanted: Sequence[bool], grad: Tensor, output: Tensor | None, point: Point) -> Point:
-    outline = _outline(scan, point)
+    outline = outline_of(scan, point)
     # A product's pass always finds the gradient of its factors.
     wanted = [wanted[0] or point[1] is None, wanted[1], wanted[2]]
-    if not _has_kernel(outline, grad):
-        return Composed(scan, outline, point, grad.dtype).backward(grad, wanted)
+    if not grad.numel():
+        return [None if x is None else x.new_zeros(x.shape) for x in point]
+    if scan.scaled and outline.states_shape[outline.axis]:
+        return _rescaled_backward(scan, wanted, grad, point)
+    if scan.scaled or scan.name == "cumentropy" or not _has_kernel(outline, grad):
+        if not scan.is_linear:
+            return _folds.backward(scan, grad, point)
+        with in_own_precision(grad.device):
+            return Composed(scan, outline, point).backward(grad, wanted)
     gradients = [
-        _empty(x.shape, x.dtype, x.device) if x is not None and w else None
-        for x, w in zip(point, wanted, strict=True)
+        x.new_empty(x.shape) if x is not None and w else None for x, w in zip(point, wanted, strict=True)
     ]
-    plan = outline.backward(_gpu(grad.get_device()), _layout(grad), _layout(output), wanted)
-    _launch(plan, scan, output, grad, point, gradients)
+    plan = outline.backward(_gpu(grad.get_device()), layout(grad), layout(output), wanted)
+    _launch(plan, scan, (output, None, grad), point, gradients)
     return gradients
 
 
+def _rescaled_backward(scan: Scan, wanted: Sequence[bool], grad: Tensor, point: Point) -> Point:
+    """Mantissas are the plain products of the factors, each times the power of two that its step took out."""
+    x, _, initial = point
+    lanes, after = Lanes(scan, outline_of(scan, point), point), forward(scan.inclusive(), point)[1]
+    shown = forward(scan, point)[1] if scan.reduces or lanes.outline.exclusive else after
+    of_steps, of_results = lanes.shifts(after, shown)
+    factors, grad = (ldexp(torch, v.to(lanes.working), e) for v, e in ((x, of_steps), (grad, of_results)))
+    start = None if initial is None else initial.to(lanes.working)
+    dx, _, dinitial = backward(scan.plain(), wanted, grad, None, (factors, None, start))
+    return (
+        ldexp(torch, dx, of_steps).to(x.dtype),
+        None,
+        None if dinitial is None else dinitial.to(initial.dtype),
+    )
+
+
 def _has_kernel(outline: Outline, tensor: Tensor) -> bool:
-    if (
-        not tensor.is_cuda
-        or not _settings.cuda_kernels
-        or torch.version.hip
-        or tensor.is_complex()
-        or outline.schedule not in ("auto", "sequential")
-    ):
+    if not (_settings.cuda_kernels and tensor.is_cuda and not torch.version.hip and outline.has_kernels):
         return False
     size, state = outline.matrix
-    return size <= Gpu.LARGEST_MATRIX and (state == size or state * size <= LARGEST_STEP)
+    return outline.schedule in ("auto", "sequential") and (state == size or state * size <= LARGEST_STEP)
 
 
-def _outline(scan: Scan, point: Point) -> Outline:
-    offsets = scan.offsets
-    sequences = offsets.shape[0] - 1 if isinstance(offsets, Tensor) else None
-    return Outline(scan, (_layout(point[0]), _layout(point[1]), _layout(point[2])), sequences)
-
-
-def _layout(tensor: Tensor | None) -> Any:
-    return None if tensor is None else (NAMES[tensor.dtype], tensor.shape, tensor.stride())
-
-
-def _empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    try:
-        return torch.empty(shape, dtype=dtype, device=device)
-    except torch.OutOfMemoryError as error:
-        raise OutOfMemoryError(*error.args) from None
-
-
-def _launch(
-    plan: Plan, scan: Scan, output: Tensor | None, grad: Tensor | None, point: Point, gradients: Point
-) -> None:
+def _launch(plan: Plan, scan: Scan, results: Point, point: Point, gradients: Point = (None,) * 3) -> None:
     """On PyTorch's current stream, so that its allocator may reuse the workspace as soon as we let go."""
     size, first = plan.workspace, point[0]
-    workspace = _empty([size], torch.uint8, first.device) if size else None
-    tensors = (workspace, scan.offsets, output, grad, *point, *gradients)
+    workspace = first.new_empty([size], dtype=torch.uint8) if size else None
+    tensors = (workspace, scan.offsets, *results, *point, *gradients)
     stream = torch._C._cuda_getCurrentRawStream(first.get_device())
     plan.launch(stream, [0 if tensor is None else tensor.data_ptr() for tensor in tensors])
 
@@ -126,4 +144,4 @@ def _may_overlap(a: Tensor, b: Tensor) -> bool:
 
 
 def _same_view(a: Tensor, b: Tensor) -> bool:
-    return a.data_ptr() == b.data_ptr() and _layout(a) == _layout(b)
+    return a.data_ptr() == b.data_ptr() and layout(a) == layout(b)

@@ -19,7 +19,7 @@ FLOAT64 = np.dtype("float64")
 SCALARS = (bool, int, float, complex)
 
 
-def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Array:
+def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Any:
     arguments = x, b, initial
     if _are_ready(x, b, initial):
         dtype = x.dtype
@@ -42,24 +42,31 @@ def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Array:
 
 
 def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, output: Any) -> Any:
-    arguments, wanted = (x, b, initial), (True, True, True)
+    arguments, wanted, exponent = (x, b, initial), (True, True, True), None
+    if scan.scaled and output is not None:
+        if not isinstance(output, tuple) or len(output) != 2:
+            raise TypeError(f"output is a {type(output).__name__}, but must be the pair (mantissa, exponent)")
+        output, exponent = output[0], _cast("exponent", as_array("exponent", output[1]), INT64)
     if (
         grad is not None
+        and scan.name != "log_growth"
         and _are_ready(x, b, initial)
         and _are_ready(x, grad, None)
         and _are_ready(x, output, None)
     ):
-        found = scan.backward(grad, arguments, output, wanted)
+        found = scan.backward(grad, arguments, output, exponent, wanted)
         return found[0] if b is None else found[:2]
     names, arrays, dtype = _promote(scan, arguments)
     dtype = FLOAT64 if dtype == INT64 else dtype
+    result = np.empty(0, dtype).real.dtype if scan.name == "log_growth" else dtype
     if output is not None:
         output = as_array("output", output)
     found = scan.backward(
-        _cast("grad", as_array("grad", grad), dtype),
+        _cast("grad", as_array("grad", grad), result),
         _cast_all(names, arrays, dtype),
         # An output of another type was not rounded as ours is, so it is found again.
-        output if output is not None and output.dtype == dtype else None,
+        output if output is not None and output.dtype == result else None,
+        exponent,
         wanted,
     )
     gradients = tuple(
@@ -161,7 +168,7 @@ def _promote(scan: Scan, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], l
     given = zip(arguments, arrays, strict=True)
     dtypes = [array.dtype for value, array in given if array is not None and type(value) not in SCALARS]
     if all(dtype.kind in "biu" for dtype in dtypes):
-        dtypes = [FLOAT64 if scalars & {float, complex} else INT64]
+        dtypes = [FLOAT64 if scalars & {float, complex} or not scan.is_linear else INT64]
     dtype = np.result_type(*dtypes, *[1j] * (complex in scalars))
     return names, arrays, dtype if dtype.isnative else dtype.newbyteorder("=")
 

@@ -15,23 +15,42 @@ if TYPE_CHECKING:
 Side = Literal["right", "left"]
 State = Literal["vector", "matrix"]
 Schedule = Literal["auto", "sequential", "hillis_steele", "blelloch"]
+Semiring = Literal["real", "log", "max"]
 Route = Literal["recurrence", "layers"]
 
 
-class Options(TypedDict, total=False):
+class OrderOptions(TypedDict, total=False):
     reverse: bool
-    initial: Any
     offsets: ArrayLike | None
     schedule: Schedule
-    out: Any
 
 
-class PrefixOptions(Options, total=False):
+class HmmOptions(TypedDict, total=False):
+    initial: Any
+    offsets: ArrayLike | None
+
+
+class ScaledPrefixOptions(OrderOptions, total=False):
+    initial: Any
     exclusive: bool
 
 
-class ChainOptions(Options, total=False):
+class ScaledChainOptions(OrderOptions, total=False):
+    initial: Any
     side: Side
+
+
+class ScaledCummatmulOptions(ScaledPrefixOptions, ScaledChainOptions):
+    pass
+
+
+class PrefixOptions(ScaledPrefixOptions, total=False):
+    out: Any
+
+
+class ChainOptions(ScaledChainOptions, total=False):
+    semiring: Semiring
+    out: Any
 
 
 class CummatmulOptions(PrefixOptions, ChainOptions):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
     from torch import Tensor
 
-    from ._options import ChainOptions, CummatmulOptions, PrefixOptions, Schedule, Side, Tensors
+    from ._options import ChainOptions, CummatmulOptions, PrefixOptions, Schedule, Semiring, Side, Tensors
 
 
 @overload
@@ -69,6 +69,7 @@ def cummatmul(
     axis: int = -3,
     *,
     side: Side = "right",
+    semiring: Semiring = "real",
     reverse: bool = False,
     exclusive: bool = False,
     initial: Any = None,
@@ -82,6 +83,8 @@ def cummatmul(
         A: Square matrices in the last two axes, or a list of them.
         axis: The axis to scan. The others, but for the last two, are batch axes.
         side: With `"left"`, `Y[i] = A[i] @ Y[i-1]`.
+        semiring: With `"log"` or `"max"`, entries are scores that add along a path, and paths combine by
+            log-sum-exp or by the maximum. `-inf` forbids a step.
         reverse: Scan from the far end. With `side="left"` this gives suffix products.
         exclusive: Put at each position the product before its factor.
         initial: The product before the first factor. It may be `(M, D)`, or `(D, M)` on the
@@ -97,7 +100,7 @@ def cummatmul(
         >>> upsweep.cummatmul(fibonacci, initial=[[1, 2]])[-1]
         array([[29, 18]])
     """
-    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side)
+    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, None, semiring)
     return forward(scan, A, None, initial, out)
 
 
@@ -110,6 +113,7 @@ def chain_matmul(
     axis: int = -3,
     *,
     side: Side = "right",
+    semiring: Semiring = "real",
     reverse: bool = False,
     initial: Any = None,
     offsets: ArrayLike | None = None,
@@ -125,8 +129,10 @@ def chain_matmul(
         >>> upsweep.chain_matmul([[[1, 1], [1, 0]]] * 10)
         array([[89, 55],
                [55, 34]])
+        >>> upsweep.chain_matmul([[[1, 2], [0, 0]], [[5, 0], [3, 0]]], semiring="max", initial=[[0, -np.inf]])
+        array([[6., 2.]])
     """
-    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side)
+    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, None, semiring)
     return forward(scan, A, None, initial, out)
 
 

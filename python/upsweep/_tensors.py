@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _numpy
+from ._native import Outline, Scan
 
 # The first input, the second of a recurrence, and `initial`.
 Point = Sequence[Any]
@@ -29,11 +30,32 @@ EXACT = frozenset(
 )
 
 
-def promote(names: Sequence[str], values: Sequence[Any]) -> list[Any]:
-    """The inputs and `initial` as tensors of the result's type. Any but the first may be None."""
+NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT}
+
+
+def result_type(scan: Scan, x: Tensor, b: Tensor | None) -> torch.dtype:
+    """That of promoted inputs."""
+    dtype = x.dtype if x.ndim or b is None else b.dtype
+    return dtype.to_real() if dtype.is_complex and scan.name == "log_growth" else dtype
+
+
+def outline_of(scan: Scan, point: Point) -> Outline:
+    offsets = scan.offsets
+    sequences = offsets.shape[0] - 1 if isinstance(offsets, Tensor) else None
+    return Outline(scan, (layout(point[0]), layout(point[1]), layout(point[2])), sequences)
+
+
+def layout(tensor: Tensor | None) -> Any:
+    return None if tensor is None else (NAMES[tensor.dtype], tensor.shape, tensor.stride())
+
+
+def promote(scan: Scan, values: Sequence[Any]) -> list[Any]:
+    """The inputs and `initial` as tensors of one type. Any but the first may be None."""
+    names = _numpy.argument_names(scan)
     given = {i: as_tensor(names[i], value) for i, value in enumerate(values) if value is not None or not i}
     typed = {i for i in given if _numpy.holds(values[i], Tensor) or (i < 2 and hasattr(values[i], "dtype"))}
     dtype = _result_type([(tensor, i in typed) for i, tensor in given.items()])
+    dtype = dtype if scan.is_linear or dtype is not torch.int64 else torch.get_default_dtype()
     tensors = [_cast(name, given[i], dtype) if i in given else None for i, name in enumerate(names)]
     host = next((i for i in given if not given[i].is_cpu), None)
     if host is None:

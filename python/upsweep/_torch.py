@@ -10,41 +10,51 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from . import _devices, _numpy, _rules
+from . import _devices, _folds, _numpy, _rules
 from ._native import Scan
-from ._tensors import INEXACT, Point, as_tensor, promote
+from ._tensors import INEXACT, Point, as_tensor, promote, result_type
 
 
-def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Tensor:
+def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Any:
     if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and _are_alike(x, b)))):
-        x, b, initial = promote(_numpy.argument_names(scan), (x, b, initial))
+        x, b, initial = promote(scan, (x, b, initial))
     if not x.is_cpu and scan.offsets is not None:
         scan = _devices.with_own_offsets(scan, (x, b, initial))
     if out is not None:
         return _forward_into(scan, (x, b, initial), out)
     if _are_differentiated(x, b, initial):
-        return _Scan.apply(scan, x, b, initial)  # type: ignore[no-any-return]
+        return (_Scan if scan.is_linear else _Fold).apply(scan, x, b, initial)
     return _run(scan, x, b, initial)
 
 
-def _run(scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
+def _run(scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Any:
     if not x.is_cpu:
-        return _devices.forward(scan, (_plain(x), _plain(b), _plain(initial)), _result_type(x, b))
-    return _adopt(scan.forward((_lend(x), _lend(b), _lend(initial)), None))  # type: ignore[return-value]
+        return _devices.forward(scan, (_plain(x), _plain(b), _plain(initial)))
+    result = scan.forward((_lend(x), _lend(b), _lend(initial)), None)
+    return (_adopt(result[0]), _adopt(result[1])) if type(result) is tuple else _adopt(result)
 
 
-def _pull_back(scan: Scan, wanted: tuple[bool, ...], grad: Tensor, output: Tensor | None, *point: Any) -> Any:
+def _pull_back(
+    scan: Scan,
+    wanted: tuple[bool, ...],
+    grad: Tensor,
+    point: Point,
+    output: Tensor | None,
+    exponent: Tensor | None = None,
+) -> Any:
     if not grad.is_cpu:
         return tuple(_devices.backward(scan, wanted, _plain(grad), _plain(output), list(map(_plain, point))))
     x, b, initial = point
-    dx, db, dinitial = scan.backward(_lend(grad), (_lend(x), _lend(b), _lend(initial)), _lend(output), wanted)
+    dx, db, dinitial = scan.backward(
+        _lend(grad), (_lend(x), _lend(b), _lend(initial)), _lend(output), _lend(exponent), wanted
+    )
     return _adopt(dx), _adopt(db), _adopt(dinitial)
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Tensor:
-        output = _run(scan, x, b, initial)
+        output: Tensor = _run(scan, x, b, initial)
         ctx.scan, name = scan.frozen(), scan.name
         if name == "cumsum":
             # Its derivatives need no values, so none are kept, and any may be overwritten.
@@ -60,11 +70,41 @@ class _Scan(torch.autograd.Function):
         output, *point = ctx.saved_tensors or (None, *_placeholders(ctx.shapes, grad))
         if torch.is_grad_enabled() or _has_tangent(grad, *point):
             return None, *_Gradient.apply(ctx.scan, grad, None if output is None else output.detach(), *point)
-        return None, *_pull_back(ctx.scan, ctx.needs_input_grad[1:], grad, output, *point)
+        return None, *_pull_back(ctx.scan, ctx.needs_input_grad[1:], grad, point, output)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *direction: Any) -> Any:
         return _rules.tangent(forward, torch, ctx.scan, ctx.saved_tensors or direction, direction)
+
+
+class _Fold(torch.autograd.Function):
+    """An operation that is not linear. Its first gradient has a kernel, and any other derivative is composed."""
+
+    @staticmethod
+    def forward(ctx: Any, scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Any:
+        result, ctx.scan = _run(scan, x, b, initial), scan.frozen()
+        if scan.scaled:
+            ctx.mark_non_differentiable(result[1])
+        ctx.save_for_backward(x, b, initial, *result if scan.scaled and not scan.reduces else [None])
+        ctx.save_for_forward(x, b, initial)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
+        saved = ctx.saved_tensors
+        point = saved[:3]
+        if torch.is_grad_enabled() or _has_tangent(grad, *point):
+            return None, *_folds.backward(_for_composing(ctx.scan, point), grad, point)
+        return None, *_pull_back(ctx.scan, ctx.needs_input_grad[1:], grad, point, *saved[3:])
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *direction: Any) -> Any:
+        tangent = _folds.tangent(_for_composing(ctx.scan, ctx.saved_tensors), ctx.saved_tensors, direction)
+        return (tangent, None) if ctx.scan.scaled else tangent
+
+
+def _for_composing(scan: Scan, point: Point) -> Scan:
+    return scan if scan.offsets is None else _devices.with_own_offsets(scan, point)
 
 
 class _Gradient(torch.autograd.Function):
@@ -78,7 +118,7 @@ class _Gradient(torch.autograd.Function):
         ctx.scan = scan
         ctx.save_for_backward(grad, *point)
         ctx.save_for_forward(grad, *point)
-        return _pull_back(scan, (True, True, True), grad, output, *point)
+        return _pull_back(scan, (True, True, True), grad, point, output)
 
     @staticmethod
     def backward(ctx: Any, *direction: Any) -> Any:
@@ -121,7 +161,7 @@ def _forward_into(scan: Scan, point: Point, out: Any) -> Tensor:
     x, b, initial = point
     if not isinstance(out, Tensor):
         raise TypeError(f"out is a {type(out).__name__}, but must be a tensor, as the result is")
-    if as_tensor("out", out).dtype != (dtype := _result_type(x, b)):
+    if as_tensor("out", out).dtype != (dtype := result_type(scan, x, b)):
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
     if out.device != x.device:
         raise ValueError(f"out is on {out.device}, but must be on {x.device}, as the input is")
@@ -146,10 +186,6 @@ def _is_ready(value: Any) -> bool:
 
 def _are_alike(x: Tensor, b: Tensor) -> bool:
     return x.dtype is b.dtype and (b.is_cpu if x.is_cpu else x.device == b.device)
-
-
-def _result_type(x: Tensor, b: Tensor | None) -> torch.dtype:
-    return x.dtype if x.ndim or b is None else b.dtype
 
 
 def _are_differentiated(*tensors: Tensor | None) -> bool:

@@ -18,9 +18,25 @@ from ._numpy import as_offsets
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ._options import Route, Schedule, Side, State
+    from ._options import Route, Schedule, Semiring, Side, State
 
-__all__ = ["chain_matmul", "cummatmul", "cumprod", "cumsum", "linear_scan", "matrix_powers", "matrix_scan"]
+__all__ = [
+    "chain_matmul",
+    "cumentropy",
+    "cummatmul",
+    "cumprod",
+    "cumsum",
+    "entropy",
+    "hmm_log_likelihood",
+    "linear_scan",
+    "log_growth",
+    "logcumsumexp",
+    "matrix_powers",
+    "matrix_scan",
+    "scaled_chain_matmul",
+    "scaled_cummatmul",
+    "scaled_cumprod",
+]
 
 
 def cumprod(
@@ -53,6 +69,7 @@ def cummatmul(
     *,
     output: ArrayLike | None = None,
     side: Side = "right",
+    semiring: Semiring = "real",
     reverse: bool = False,
     exclusive: bool = False,
     initial: ArrayLike | None = None,
@@ -69,7 +86,7 @@ def cummatmul(
         array([[4., 4.],
                [4., 4.]])
     """
-    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, route)
+    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, route, semiring)
     return _numpy.backward(scan, grad, A, None, initial, output)
 
 
@@ -80,6 +97,7 @@ def chain_matmul(
     *,
     output: ArrayLike | None = None,
     side: Side = "right",
+    semiring: Semiring = "real",
     reverse: bool = False,
     initial: ArrayLike | None = None,
     offsets: ArrayLike | None = None,
@@ -93,7 +111,7 @@ def chain_matmul(
         >>> upsweep.backward.chain_matmul(np.eye(2), A)[:, 0, 0]
         array([3., 2.])
     """
-    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, route)
+    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, route, semiring)
     return _numpy.backward(scan, grad, A, None, initial, output)
 
 
@@ -179,3 +197,128 @@ def matrix_scan(
     """
     scan = Scan("matrix_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, state, route)
     return _numpy.backward(scan, grad, A, b, initial, output)
+
+
+def scaled_cumprod(
+    grad: ArrayLike,
+    x: ArrayLike,
+    axis: int | None = None,
+    *,
+    output: tuple[ArrayLike, ArrayLike] | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The gradient of `upsweep.scaled_cumprod`. `grad` is that of the mantissa.
+
+    Examples:
+        >>> x = np.array([1e200, 1e200, 4.0])
+        >>> y = upsweep.scaled_cumprod(x)
+        >>> upsweep.backward.scaled_cumprod([0, 0, 1] / y.mantissa, x, output=y) * x  # of the last log
+        array([1., 1., 1.])
+    """
+    scan = Scan("scaled_cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule)
+    return _numpy.backward(scan, grad, x, None, initial, output)
+
+
+def scaled_cummatmul(
+    grad: ArrayLike,
+    A: ArrayLike,
+    axis: int = -3,
+    *,
+    output: tuple[ArrayLike, ArrayLike] | None = None,
+    side: Side = "right",
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The gradient of `upsweep.scaled_cummatmul`. `grad` is that of the mantissa."""
+    scan = Scan("scaled_cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side)
+    return _numpy.backward(scan, grad, A, None, initial, output)
+
+
+def scaled_chain_matmul(
+    grad: ArrayLike,
+    A: ArrayLike,
+    axis: int = -3,
+    *,
+    output: tuple[ArrayLike, ArrayLike] | None = None,
+    side: Side = "right",
+    reverse: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The gradient of `upsweep.scaled_chain_matmul`. `grad` is that of the mantissa."""
+    scan = Scan("scaled_chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side)
+    return _numpy.backward(scan, grad, A, None, initial, output)
+
+
+def log_growth(
+    grad: ArrayLike, A: ArrayLike, axis: int = -3, *, output: ArrayLike | None = None, side: Side = "right"
+) -> Any:
+    """The gradient of `upsweep.log_growth`. It is not finite where a direction that it depends on collapses."""
+    scan = Scan("log_growth", axis, False, False, None, "auto", side)
+    return _numpy.backward(scan, grad, A, None, None, output)
+
+
+def hmm_log_likelihood(
+    grad: ArrayLike,
+    A: ArrayLike,
+    b: ArrayLike,
+    axis: int = -2,
+    *,
+    output: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+) -> Any:
+    """The gradients of `upsweep.hmm_log_likelihood`. Times their inputs, they are expected counts."""
+    scan = Scan("hmm_log_likelihood", axis, False, False, as_offsets(offsets), "auto")
+    return _numpy.backward(scan, grad, A, b, initial, output)
+
+
+def logcumsumexp(
+    grad: ArrayLike,
+    x: ArrayLike,
+    axis: int | None = None,
+    *,
+    output: ArrayLike | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The gradient of `upsweep.logcumsumexp`.
+
+    Examples:
+        >>> upsweep.backward.logcumsumexp(np.ones(3), [-np.inf, 1e30, 1e30])
+        array([0. , 1.5, 0.5])
+    """
+    scan = Scan("logcumsumexp", axis, reverse, exclusive, as_offsets(offsets), schedule)
+    return _numpy.backward(scan, grad, x, None, initial, output)
+
+
+def entropy(grad: ArrayLike, z: ArrayLike, axis: int = -1, *, output: ArrayLike | None = None) -> Any:
+    """The gradient of `upsweep.entropy`."""
+    scan = Scan("entropy", axis, False, False, None, "auto")
+    return _numpy.backward(scan, grad, z, None, None, output)
+
+
+def cumentropy(
+    grad: ArrayLike,
+    z: ArrayLike,
+    axis: int = -1,
+    *,
+    output: ArrayLike | None = None,
+    reverse: bool = False,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The gradient of `upsweep.cumentropy`."""
+    scan = Scan("cumentropy", axis, reverse, False, as_offsets(offsets), schedule)
+    return _numpy.backward(scan, grad, z, None, None, output)

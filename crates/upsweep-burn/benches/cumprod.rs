@@ -37,6 +37,11 @@ fn main() {
         #[cfg(feature = "wgpu")]
         ("wgpu", Device::wgpu(Default::default())),
     ];
+    #[cfg(feature = "wgpu")]
+    println!(
+        "wgpu on {}\n",
+        burn_cubecl::cubecl::Device::Wgpu(Default::default()).client().properties().identity.name
+    );
     println!("| backend | shape | zeros | our µs | Burn's µs | ratio |\n|---|---|---|--:|--:|--:|");
     for (name, device) in devices {
         for (shape @ [lanes, steps], zeros) in

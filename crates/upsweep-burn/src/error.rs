@@ -29,6 +29,12 @@ pub enum Error {
     #[expect(missing_docs, reason = "the message says what they are")]
     Rank { shape: Vec<usize>, rank: usize },
 
+    /// The device's backend has no scans.
+    #[error(
+        "the inputs are on {0}, but must be on Flex, or on CubeCL with upsweep-burn's feature `wgpu` or `cubecl`"
+    )]
+    Backend(String),
+
     /// The tensors do not share a device.
     #[error("the inputs are on {0} and on {1}, but must be on one device")]
     Devices(String, String),

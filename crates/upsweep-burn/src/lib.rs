@@ -19,7 +19,6 @@
 //! | any other of CubeCL's that is enabled in `burn` | `cubecl` | the same kernels |
 //!
 //! Enable `fusion` here whenever `burn/fusion` is on, as it is among Burn's default features.
-//! On any other backend Burn's dispatch panics.
 
 mod backends;
 mod call;

@@ -15,6 +15,10 @@ pub enum Error {
     #[error(transparent)]
     Call(#[from] upsweep::Error),
 
+    /// There is no kernel for this operation.
+    #[error("the operation has no kernel on a GPU")]
+    Operation,
+
     /// There is no kernel for this type.
     #[error("the input has dtype {0}, but on a GPU must be real and floating-point")]
     DType(DType),

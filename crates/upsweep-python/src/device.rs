@@ -9,7 +9,7 @@ use upsweep::raw::{self, DType, Form, Inputs, Role};
 use upsweep_gpu::{Error, Offsets, Place, cuda};
 
 use crate::exception;
-use crate::scan::{SCHEDULES, Scan};
+use crate::scan::{SCHEDULES, Scan, name_of};
 
 const INPUTS: [Role; 3] = [Role::Factors, Role::Addends, Role::Initial];
 const GRADIENTS: [Role; 3] = [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad];
@@ -70,6 +70,17 @@ impl Outline {
     }
 
     #[getter]
+    fn exponents_shape(&self) -> Vec<usize> {
+        self.outline.exponents_shape().to_vec()
+    }
+
+    /// Whether the forward pass has kernels, for its operation, type and size.
+    #[getter]
+    fn has_kernels(&self) -> bool {
+        upsweep_gpu::Plan::check(&self.outline).is_ok()
+    }
+
+    #[getter]
     fn states_shape(&self) -> Vec<usize> {
         self.outline.states_shape().to_vec()
     }
@@ -84,6 +95,12 @@ impl Outline {
     #[getter]
     fn ranks(&self) -> [usize; 2] {
         self.outline.operation().ranks()
+    }
+
+    /// And how many of the result stand for a state.
+    #[getter]
+    fn result_rank(&self) -> usize {
+        self.outline.operation().result_rank()
     }
 
     /// The rows of a factor, and the entries of a state.
@@ -105,8 +122,7 @@ impl Outline {
 
     #[getter]
     fn schedule(&self) -> &'static str {
-        let chosen = self.outline.options().schedule;
-        SCHEDULES.iter().find(|&&(_, schedule)| schedule == chosen).expect("all are listed").0
+        name_of(self.outline.options().schedule, &SCHEDULES)
     }
 
     /// Raises unless the result can be written into `out`.
@@ -160,9 +176,6 @@ impl Gpu {
     fn new(ordinal: i32) -> PyResult<Self> {
         cuda::Device::new(ordinal).map(Arc::new).map(Self).map_err(failure)
     }
-
-    #[classattr]
-    const LARGEST_MATRIX: usize = upsweep_gpu::LARGEST_MATRIX;
 }
 
 /// The launches of one pass.
@@ -181,11 +194,13 @@ impl Plan {
         self.plan.workspace()
     }
 
-    /// `addresses` are those of the workspace, the offsets, the output, its gradient, the three arguments
-    /// and their gradients. Any that the pass lacks is ignored.
-    fn launch(&self, py: Python, stream: u64, addresses: [u64; 10]) -> PyResult<()> {
+    /// `addresses` are those of the workspace, the offsets, the output, its exponents, its gradient, the three
+    /// arguments and their gradients. Any that the pass lacks is ignored.
+    fn launch(&self, py: Python, stream: u64, addresses: [u64; 11]) -> PyResult<()> {
         let [workspace, offsets, arrays @ ..] = addresses;
-        let roles = || [Role::Output, Role::Grad].into_iter().chain(self.roles.into_iter().flatten());
+        let roles = || {
+            [Role::Output, Role::Exponents, Role::Grad].into_iter().chain(self.roles.into_iter().flatten())
+        };
         let memory = |place| {
             roles()
                 .zip(arrays)

@@ -5,6 +5,7 @@ mod device;
 mod order;
 mod results;
 mod scan;
+mod streaming;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -21,7 +22,9 @@ fn wrong(argument: &str, value: &Object, expected: &str) -> String {
 fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::DType { .. } | Error::Missing { .. } | Error::IntegerGradient => PyTypeError::new_err(message),
+        Error::DType { .. } | Error::Kind { .. } | Error::Missing { .. } | Error::IntegerGradient => {
+            PyTypeError::new_err(message)
+        }
         Error::Overflow => PyOverflowError::new_err(message),
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         _ => PyValueError::new_err(message),
@@ -61,6 +64,9 @@ mod _native {
 
     #[pymodule_export]
     use super::order::Order;
+
+    #[pymodule_export]
+    use super::streaming::Mass;
 
     #[pymodule_export]
     use super::{Scan, get_num_threads, set_num_threads, set_simd_level, simd_levels};

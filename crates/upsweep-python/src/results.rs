@@ -30,10 +30,14 @@ const KEPT_BYTES: usize = 256 << 20;
 static SLABS: Mutex<VecDeque<Py<PyUntypedArray>>> = Mutex::new(VecDeque::new());
 
 /// An uninitialised C-ordered array, of the type of `like` if that is an array.
-pub fn allocate<'py>(like: &Object<'py>, element: DType, shape: &[usize]) -> PyResult<Object<'py>> {
-    let py = like.py();
-    let descr = match (like.cast::<PyUntypedArray>(), element) {
-        (Ok(array), _) => array.dtype(),
+pub fn allocate<'py>(
+    py: Python<'py>,
+    like: Option<&Object<'py>>,
+    element: DType,
+    shape: &[usize],
+) -> PyResult<Object<'py>> {
+    let descr = match (like.map(Bound::cast::<PyUntypedArray>), element) {
+        (Some(Ok(array)), _) => array.dtype(),
         (_, DType::Float16) => PyArrayDescr::new(py, "float16")?,
         (_, DType::BFloat16) => dtype::<u16>(py),
         (_, DType::Float32) => dtype::<f32>(py),

@@ -3,8 +3,9 @@
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use upsweep::raw::{Call, Inputs, Operation, Options};
-use upsweep::{Route, Schedule, Side, State};
+use pyo3::types::PyTuple;
+use upsweep::raw::{Call, DType, Family, Inputs, Operation, Options};
+use upsweep::{Route, Schedule, Semiring, Side, State};
 
 use crate::buffer::view;
 use crate::results::allocate;
@@ -29,7 +30,7 @@ pub struct Scan {
 impl Scan {
     /// `detail` is `side`, `state` or `n`, for an operation that has one of them.
     #[new]
-    #[pyo3(signature = (name, axis, reverse, exclusive, offsets, schedule, detail=None, route=None))]
+    #[pyo3(signature = (name, axis, reverse, exclusive, offsets, schedule, detail=None, route=None, semiring=None))]
     #[expect(clippy::too_many_arguments, reason = "keywords would slow every call")]
     fn new(
         name: &str,
@@ -40,6 +41,7 @@ impl Scan {
         schedule: &Object,
         detail: Option<&Object>,
         route: Option<&Object>,
+        semiring: Option<&Object>,
     ) -> PyResult<Self> {
         let none = axis.py().None().into_bound(axis.py());
         let detail = detail.unwrap_or(&none);
@@ -47,21 +49,19 @@ impl Scan {
             detail.extract().map_err(|_| PyValueError::new_err(wrong("n", detail, "an integer from 0 up")))
         };
         let state = || choice("state", detail, &[("vector", State::Vector), ("matrix", State::Matrix)]);
-        let (name, operation) = match name {
-            "cumprod" => ("cumprod", Operation::Cumprod),
-            "cumsum" => ("cumsum", Operation::Cumsum),
-            "linear_scan" => ("linear_scan", Operation::LinearScan),
-            "cummatmul" => ("cummatmul", Operation::Cummatmul),
-            "chain_matmul" => ("chain_matmul", Operation::ChainMatmul),
-            "matrix_powers" => ("matrix_powers", Operation::MatrixPowers(powers()?)),
-            "matrix_scan" => ("matrix_scan", Operation::MatrixScan(state()?)),
-            _ => return Err(PyValueError::new_err(format!("no operation is called {name:?}"))),
+        let known = OPERATIONS.iter().find(|(known, _)| *known == name);
+        let &(name, operation) =
+            known.ok_or_else(|| PyValueError::new_err(format!("no operation is called {name:?}")))?;
+        let operation = match operation {
+            Operation::MatrixPowers(_) => Operation::MatrixPowers(powers()?),
+            Operation::MatrixScan(_) => Operation::MatrixScan(state()?),
+            _ => operation,
         };
         let routes = [("recurrence", Route::Recurrence), ("layers", Route::Layers)];
         let options = Options {
             axis: axis.extract().map_err(|_| PyTypeError::new_err(wrong("axis", axis, "a small integer")))?,
             side: match operation {
-                Operation::Cummatmul | Operation::ChainMatmul => {
+                Operation::Cummatmul | Operation::ChainMatmul | Operation::LogGrowth => {
                     choice("side", detail, &[("right", Side::Right), ("left", Side::Left)])?
                 }
                 _ => Side::Right,
@@ -71,6 +71,9 @@ impl Scan {
             offsets: None,
             schedule: choice("schedule", schedule, &SCHEDULES)?,
             route: route.map_or(Ok(Route::Recurrence), |route| choice("route", route, &routes))?,
+            semiring: semiring
+                .map_or(Ok(Semiring::Real), |semiring| choice("semiring", semiring, &SEMIRINGS))?,
+            scaled: name.starts_with("scaled_"),
         };
         Ok(Self { name, operation, options, offsets })
     }
@@ -79,6 +82,32 @@ impl Scan {
     #[getter]
     fn arguments(&self) -> Vec<&'static str> {
         self.operation.arguments().into_iter().flatten().collect()
+    }
+
+    /// Whether it is `X[i] = X[i-1] @ A[i] + B[i]`.
+    #[getter]
+    fn is_linear(&self) -> bool {
+        Family::of(self.operation, &self.options) == Family::Linear
+    }
+
+    #[getter]
+    fn scaled(&self) -> bool {
+        self.options.scaled
+    }
+
+    #[getter]
+    fn semiring(&self) -> &'static str {
+        name_of(self.options.semiring, &SEMIRINGS)
+    }
+
+    #[getter]
+    fn reduces(&self) -> bool {
+        self.operation.reduces()
+    }
+
+    #[getter]
+    fn has_factors(&self) -> bool {
+        self.operation.arguments()[0].is_some()
     }
 
     #[getter]
@@ -115,6 +144,21 @@ impl Scan {
         Self { options: Options { exclusive: true, ..self.options }, ..self.copy(py) }
     }
 
+    /// The same scaled product, showing the state after each step.
+    fn inclusive(&self, py: Python) -> Self {
+        let (name, operation) = match self.operation {
+            Operation::ChainMatmul => ("scaled_cummatmul", Operation::Cummatmul),
+            operation => (self.name, operation),
+        };
+        Self { name, operation, options: Options { exclusive: false, ..self.options }, ..self.copy(py) }
+    }
+
+    /// The same product, without scaling.
+    fn plain(&self, py: Python) -> Self {
+        let name = self.name.trim_start_matches("scaled_");
+        Self { name, options: Options { scaled: false, ..self.options }, ..self.copy(py) }
+    }
+
     /// The same scan with `axis` counted from the end, where it now counts in `ndim` axes.
     fn anchored(&self, py: Python, ndim: isize) -> Self {
         let axis = self.options.axis.map(|axis| if axis < 0 { axis } else { axis - ndim });
@@ -129,18 +173,25 @@ impl Scan {
         Self { name: "cummatmul", operation: Operation::Cummatmul, options, ..self.copy(py) }
     }
 
-    /// The result: `out`, or else a new NumPy array.
+    /// The result: `out`, or else a new NumPy array. A scaled one is a pair of those.
     fn forward<'py>(&self, arguments: Arguments<'py>, out: Option<Object<'py>>) -> PyResult<Object<'py>> {
-        let call = self.call(&arguments)?;
-        // The result has the type of an input with axes.
-        let scalar_gate =
-            call.inputs().factors.as_ref().is_some_and(|factors| factors.dtype() != call.dtype());
-        let like = arguments.1.as_ref().filter(|_| scalar_gate).unwrap_or(&arguments.0);
-        let out = out.map_or_else(|| allocate(like, call.dtype(), &call.output_shape()), Ok)?;
-        let target = view(&out)?;
-        like.py().detach(|| call.forward(&target)).map_err(exception)?;
-        drop(target);
-        Ok(out)
+        let (call, py) = (self.call(&arguments)?, arguments.0.py());
+        let alike =
+            call.inputs().each().map(|input| input.is_some_and(|input| input.dtype() == call.dtype()));
+        let like =
+            self.objects(&arguments).into_iter().zip(alike).find_map(|(like, alike)| like.filter(|_| alike));
+        let out = out.map_or_else(|| allocate(py, like, call.dtype(), &call.output_shape()), Ok)?;
+        let exponents = self
+            .options
+            .scaled
+            .then(|| allocate(py, None, DType::Int64, &call.exponents_shape()))
+            .transpose()?;
+        let (call, target) = (with_exponents(call, exponents.as_ref())?, view(&out)?);
+        py.detach(move || call.forward(&target)).map_err(exception)?;
+        Ok(match exponents {
+            Some(exponents) => PyTuple::new(py, [out, exponents])?.into_any(),
+            None => out,
+        })
     }
 
     /// New NumPy arrays of the gradients of the arguments. A recurrence finds only those that are `wanted`.
@@ -149,9 +200,10 @@ impl Scan {
         grad: &Object<'py>,
         arguments: Arguments<'py>,
         output: Option<Object<'py>>,
+        exponents: Option<Object<'py>>,
         wanted: (bool, bool, bool),
     ) -> PyResult<(Option<Object<'py>>, Option<Object<'py>>, Option<Object<'py>>)> {
-        let (call, py) = (self.call(&arguments)?, grad.py());
+        let (call, py) = (with_exponents(self.call(&arguments)?, exponents.as_ref())?, grad.py());
         let is_product = call.inputs().addends.is_none();
         let (wanted, mut gradients) =
             (self.by_role([wanted.0 || is_product, wanted.1, wanted.2]), [None, None, None]);
@@ -159,7 +211,7 @@ impl Scan {
             call.inputs().each().into_iter().zip(self.objects(&arguments)).enumerate()
         {
             if let (Some(input), Some(like), true) = (input, like, wanted[index]) {
-                gradients[index] = Some(allocate(like, input.dtype(), &input.shape())?);
+                gradients[index] = Some(allocate(py, Some(like), input.dtype(), &input.shape())?);
             }
         }
         let (grad, output) = (view(grad)?, output.as_ref().map(view).transpose()?);
@@ -196,9 +248,30 @@ impl Scan {
 
     /// From Python's order to factors, addends and `initial`, or back. A sum's one input is its addends.
     pub fn by_role<T>(&self, [first, second, initial]: [T; 3]) -> [T; 3] {
-        if self.operation == Operation::Cumsum { [second, first, initial] } else { [first, second, initial] }
+        if self.has_factors() { [first, second, initial] } else { [second, first, initial] }
     }
 }
+
+const OPERATIONS: [(&str, Operation); 15] = [
+    ("cumprod", Operation::Cumprod),
+    ("cumsum", Operation::Cumsum),
+    ("linear_scan", Operation::LinearScan),
+    ("cummatmul", Operation::Cummatmul),
+    ("chain_matmul", Operation::ChainMatmul),
+    ("matrix_powers", Operation::MatrixPowers(0)),
+    ("matrix_scan", Operation::MatrixScan(State::Vector)),
+    ("scaled_cumprod", Operation::Cumprod),
+    ("scaled_cummatmul", Operation::Cummatmul),
+    ("scaled_chain_matmul", Operation::ChainMatmul),
+    ("logcumsumexp", Operation::Logcumsumexp),
+    ("cumentropy", Operation::Cumentropy),
+    ("entropy", Operation::Entropy),
+    ("log_growth", Operation::LogGrowth),
+    ("hmm_log_likelihood", Operation::HmmLogLikelihood),
+];
+
+const SEMIRINGS: [(&str, Semiring); 3] =
+    [("real", Semiring::Real), ("log", Semiring::Log), ("max", Semiring::Max)];
 
 pub const SCHEDULES: [(&str, Schedule); 4] = [
     ("auto", Schedule::Auto),
@@ -210,6 +283,17 @@ pub const SCHEDULES: [(&str, Schedule); 4] = [
 fn views<'a>(objects: [Option<&'a Object>; 3]) -> PyResult<Inputs<upsweep::raw::Array<'a>>> {
     let [factors, addends, initial] = objects.map(|object| object.map(view).transpose());
     Ok(Inputs { factors: factors?, addends: addends?, initial: initial? })
+}
+
+fn with_exponents<'a>(call: Call<'a>, exponents: Option<&'a Object>) -> PyResult<Call<'a>> {
+    Ok(match exponents {
+        Some(exponents) => call.with_exponents(view(exponents)?),
+        None => call,
+    })
+}
+
+pub fn name_of<T: PartialEq>(chosen: T, choices: &[(&'static str, T)]) -> &'static str {
+    choices.iter().find(|(_, choice)| *choice == chosen).expect("all are listed").0
 }
 
 fn flag(argument: &str, value: &Object) -> PyResult<bool> {

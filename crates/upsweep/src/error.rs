@@ -46,6 +46,9 @@ pub enum Error {
     #[error("{argument} has dtype {dtype}, but must have dtype {expected}")]
     DType { argument: &'static str, dtype: DType, expected: DType },
 
+    #[error("{argument} has dtype {dtype}, but must be {expected} for this operation")]
+    Kind { argument: &'static str, dtype: DType, expected: &'static str },
+
     #[error("{argument} {fault}, but must be writable, with memory of its own for each element")]
     Unwritable { argument: &'static str, fault: &'static str },
 

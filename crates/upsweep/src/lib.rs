@@ -9,9 +9,14 @@
 //! | [`cumsum`] | `y[i] = y[i-1] + x[i]` |
 //! | [`linear_scan`] | `h[i] = a[i] * h[i-1] + b[i]` |
 //! | [`matrix_scan`] | `h[i] = A[i] @ h[i-1] + b[i]` |
+//! | [`logcumsumexp`] | `log(cumsum(exp(x)))` |
+//! | [`entropy`], [`cumentropy`] | the entropy of `softmax(z)`, and of every prefix. See also [`StreamingEntropy`] |
+//! | [`log_growth`] | how each prefix of a product of matrices stretches each direction |
+//! | [`hmm_log_likelihood`] | the forward algorithm of a hidden Markov model |
 //!
 //! Each returns a [`Scan`], which takes options and is then applied to slices or [`ndarray`] arrays
-//! of any [`Element`] type. [`Scan::record`] keeps a [`Tape`] to differentiate.
+//! of any [`Element`] type. [`Scan::record`] keeps a [`Tape`] to differentiate. Products that are too long
+//! for their type have [`Scan::apply_scaled`] and [`Scan::semiring`].
 //! [`associative_scan`] runs the same [`Schedule`]s on a [`Monoid`] of your own.
 //!
 //! ```
@@ -39,11 +44,12 @@ mod typed;
 pub use algebra::{Adjoint, Element, Monoid};
 pub use error::{Error, Result};
 pub use kernel::{set_simd_level, simd_level, simd_levels};
-pub use layout::{Route, Schedule, Side, State};
+pub use layout::{Route, Schedule, Semiring, Side, State};
 pub use schedule::pool::{num_threads, set_num_threads};
 pub use typed::{
-    AssociativeScan, Gradients, Output, Scan, Tape, associative_scan, chain_matmul, cummatmul, cumprod,
-    cumsum, kind, linear_scan, matrix_powers, matrix_scan,
+    AssociativeScan, Gradients, Output, ScaledProduct, Scan, StreamingEntropy, Tape, associative_scan,
+    chain_matmul, cumentropy, cummatmul, cumprod, cumsum, entropy, hmm_log_likelihood, kind, linear_scan,
+    log_growth, logcumsumexp, matrix_powers, matrix_scan,
 };
 pub use {half, ndarray, num_complex};
 
@@ -51,7 +57,7 @@ pub use {half, ndarray, num_complex};
 pub mod raw {
     pub use crate::algebra::DType;
     pub use crate::layout::{
-        Array, Axis, Form, Inputs, Lanes, Operands, Operation, Options, Outline, Role, Shape,
+        Array, Axis, Family, Form, Inputs, Lanes, Operands, Operation, Options, Outline, Role, Shape,
     };
     pub use crate::ops::Call;
 }

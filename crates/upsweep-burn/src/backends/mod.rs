@@ -13,8 +13,8 @@ use burn::backend::tensor::FloatTensor;
 use burn::backend::{Backend, DispatchDevice, ExtensionType, backend_extension};
 use upsweep::raw::Outline;
 
-use crate::Result;
 use crate::call::Call;
+use crate::{Error, Result};
 
 /// The forward pass, which Burn's dispatch routes to the backend of the inputs.
 #[backend_extension(Flex, Cube: cfg(feature = "cubecl"), Autodiff)]
@@ -71,6 +71,8 @@ pub fn check(device: &DispatchDevice, outline: &Outline) -> Result<()> {
         DispatchDevice::Autodiff(device) => check(device, outline),
         #[cfg(feature = "cubecl")]
         DispatchDevice::Cube(_) => Ok(upsweep_gpu::Plan::check(outline)?),
-        _ => Ok(()),
+        DispatchDevice::Flex(_) => Ok(()),
+        #[allow(unreachable_patterns, reason = "the application chooses Burn's backends")]
+        _ => Err(Error::Backend(format!("{device:?}"))),
     }
 }

@@ -32,9 +32,11 @@ pub enum Port {
     /// The floats and the integers of elements that are put aside.
     Mantissas,
     Exponents,
+    /// The exponent of each state of a scaled product, written.
+    Powers,
 }
 
-const PORTS: [Port; 14] = {
+const PORTS: [Port; 15] = {
     use Port::*;
     [
         Factors,
@@ -51,6 +53,7 @@ const PORTS: [Port; 14] = {
         Marks,
         Mantissas,
         Exponents,
+        Powers,
     ]
 };
 
@@ -189,6 +192,12 @@ impl View {
             let index = self.first + step * self.time + row * self.rows + col * self.cols;
             self.data[index] = Stored::cast_from(value);
         }
+    }
+
+    /// `value` as this operand would hold it.
+    pub fn rounded(&self, value: Real) -> Real {
+        self.select_type();
+        Real::cast_from(Stored::cast_from(value))
     }
 
     pub fn read(&self, step: usize) -> Real {

@@ -1,6 +1,9 @@
 //! The kernels. Each is written once, and specialised to a [`Kernel`] when it is first launched.
 
 mod arguments;
+mod chunk;
+mod logits;
+mod mantissas;
 mod matrices;
 mod monoid;
 mod numbers;
@@ -16,9 +19,11 @@ use cubecl::prelude::*;
 use upsweep::raw::DType;
 
 pub use arguments::{Port, Sizes};
+pub use chunk::RECORD;
+pub use mantissas::WORDS;
 pub use matrices::Matrices;
 pub use monoid::Algebra;
-pub use numbers::{Numbers, RECORD};
+pub use numbers::{Numbers, Shown};
 pub use team::Team;
 
 define_scalar!(pub Real);
@@ -59,6 +64,10 @@ impl Element {
 pub enum Body {
     Numbers(Numbers),
     Matrices(Matrices),
+    /// Matrices of `size` columns get one exponent each.
+    Mantissas {
+        size: usize,
+    },
     /// With `along`, neighbouring threads add up pieces of one sum.
     Sums {
         along: bool,
@@ -89,6 +98,7 @@ impl Kernel {
         let name = match self.body {
             Body::Numbers(_) => "upsweep_numbers",
             Body::Matrices(_) => "upsweep_matrices",
+            Body::Mantissas { .. } => "upsweep_mantissas",
             Body::Sums { .. } => "upsweep_sums",
             Body::Marks { .. } => "upsweep_marks",
         };
@@ -107,6 +117,7 @@ impl Kernel {
         match self.body {
             Body::Numbers(numbers) => numbers::expand(scope, arguments, numbers),
             Body::Matrices(matrices) => matrices::sweep::expand(scope, arguments, matrices),
+            Body::Mantissas { size } => mantissas::split::expand(scope, arguments, size),
             Body::Sums { along } => sums::sum::expand(scope, arguments, along),
             Body::Marks { mirrored } => sequences::mark::expand(scope, arguments, mirrored),
         }

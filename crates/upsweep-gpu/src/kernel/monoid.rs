@@ -12,6 +12,7 @@ pub enum Algebra {
     Product,
     Sum,
     Affine,
+    Mass,
 }
 
 /// The registers of an element. Those that its monoid has no use for are compiled away.
@@ -20,6 +21,7 @@ pub enum Algebra {
 pub struct Element {
     pub scale: Wide,
     pub shift: Wide,
+    pub spread: Real,
     /// Whether anything has been added yet. Until then no factor touches the shift, not even NaN.
     pub live: bool,
     /// Whether a sequence starts among its steps, so that all before them is ignored.
@@ -41,6 +43,8 @@ pub trait Registers: Send + Sync + 'static {
     const SHIFT: bool;
     /// Whether the shift has an exponent.
     const WIDE: bool;
+    /// Whether it has a spread, and its scale is a plain number.
+    const SPREAD: bool = false;
     /// Regrouped addends are multiplied by this. Their sum may be the difference of two states, and so
     /// twice the largest number.
     const SLACK: f32 = if Self::SHIFT && !Self::WIDE { 0.25 } else { 1.0 };
@@ -62,24 +66,26 @@ pub trait Monoid: Registers {
 impl Element {
     /// No steps at all. As an adjoint state, one that no gradient has reached.
     pub fn identity() -> Element {
-        Element { scale: Wide::plain(real(1.0)), shift: Wide::plain(real(0.0)), live: false, restarts: false }
+        let (scale, shift) = (Wide::plain(real(1.0)), Wide::plain(real(0.0)));
+        Element { scale, shift, spread: real(0.0), live: false, restarts: false }
     }
 
     pub fn select(condition: bool, then: Element, otherwise: Element) -> Element {
         Element {
             scale: Wide::select(condition, then.scale, otherwise.scale),
             shift: Wide::select(condition, then.shift, otherwise.shift),
+            spread: select(condition, then.spread, otherwise.spread),
             live: select(condition, then.live, otherwise.live),
             restarts: select(condition, then.restarts, otherwise.restarts),
         }
     }
 
     pub fn restarting(self) -> Element {
-        Element { scale: self.scale, shift: self.shift, live: self.live, restarts: true }
+        Element { scale: self.scale, shift: self.shift, spread: self.spread, live: self.live, restarts: true }
     }
 
     fn with(self, scale: Wide, shift: Wide, live: bool) -> Element {
-        Element { scale, shift, live, restarts: self.restarts }
+        Element { scale, shift, spread: self.spread, live, restarts: self.restarts }
     }
 
     /// The same state, with its shift multiplied by a power of two.
@@ -96,7 +102,7 @@ impl Element {
 #[cube]
 pub fn normal<M: Monoid>(x: Element) -> Element {
     let shift = if comptime![M::WIDE] { x.shift.normal() } else { x.shift };
-    x.with(x.scale.normal(), shift, x.live)
+    x.with(if comptime![M::SPREAD] { x.scale } else { x.scale.normal() }, shift, x.live)
 }
 
 /// The monoid's product, not yet normal. If `ragged`, nothing crosses the start of a sequence.

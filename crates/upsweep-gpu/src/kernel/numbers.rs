@@ -7,22 +7,39 @@
 use cubecl::prelude::*;
 
 use super::Real;
-use super::arguments::{Arguments, ArgumentsExpand, Port, View};
-use super::monoid::{
-    Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, combine, normal, round, value,
-};
-use super::sequences::{ENDS, STARTS, flagged, sequence_of};
-use super::team::{Member, Team, flags, with_flags};
-use super::tile::Tiles;
-use super::wide::{Wide, real};
+use super::arguments::{Arguments, ArgumentsExpand, Port};
+use super::chunk::{Chunk, Run, step};
+use super::logits::{Mass, entropy, log_sum, mass, shares, slope};
+use super::mantissas::{exponent_for, mantissa};
+use super::monoid::{Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, normal, round, value};
+use super::sequences::sequence_of;
+use super::team::Team;
+use super::wide::real;
 
-/// The floats and the integers of an element that is put aside.
-pub const RECORD: [usize; 2] = [2, 3];
+/// What a pass writes of each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Shown {
+    #[default]
+    Value,
+    /// That of a product, with its exponent in `Powers`.
+    Mantissa,
+    LogSum,
+    /// If there is `Last`, that gets the last.
+    Entropy,
+    /// Each logit's share of the sum so far, and in `FactorsGrad` that of the earlier ones.
+    /// Going backward they are `Prefixes` and `Factors`.
+    Shares,
+    /// `Last` gets the three numbers of the last state.
+    Statistics,
+    /// Given those as `Prefixes`, the gradient of their entropy. Nothing is scanned.
+    Slopes,
+}
 
 /// A launch over lanes of numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Numbers {
     pub algebra: Algebra,
+    pub shown: Shown,
     pub team: Team,
     pub backward: bool,
     pub exclusive: bool,
@@ -35,12 +52,14 @@ pub struct Numbers {
 
 pub fn expand(scope: &Scope, arguments: &ArgumentsExpand, numbers: Numbers) {
     let kernel = match (numbers.algebra, numbers.backward) {
+        _ if numbers.shown == Shown::Slopes => slopes::expand,
+        (Algebra::Mass, false) => forward::expand::<Mass>,
         (Algebra::Product, false) => forward::expand::<Product>,
         (Algebra::Sum, false) => forward::expand::<Sum>,
         (Algebra::Affine, false) => forward::expand::<Affine>,
         (Algebra::Product, true) => backward::expand::<Product, WideAffine>,
         (Algebra::Sum, true) => backward::expand::<Sum, Sum>,
-        (Algebra::Affine, true) => backward::expand::<Affine, Affine>,
+        (Algebra::Affine | Algebra::Mass, true) => backward::expand::<Affine, Affine>,
     };
     kernel(scope, arguments, numbers);
 }
@@ -52,21 +71,73 @@ fn forward<M: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
         chunk.summarize::<M>(false);
     } else {
         let mut states = arguments.view(Port::States, chunk.lane);
+        let mut others = arguments.view(Port::FactorsGrad, chunk.lane);
+        let (mut powers, mut last) =
+            (arguments.view(Port::Powers, chunk.lane), arguments.view(Port::Last, chunk.lane));
         let mut carry = chunk.carry::<M>(false);
         let mut ahead = chunk.fetch(chunk.first);
-        for tile in chunk.first..chunk.end {
+        // A reduction needs only the summaries of the chunks before its last.
+        let is_idle = last.exists() & (chunk.index + 1 < chunk.chunks);
+        for tile in chunk.first..select(is_idle, chunk.first, chunk.end) {
             let run = chunk.advance(&mut ahead, tile, tile + 1);
             let mut state = chunk.before::<M>(&run, &mut carry);
-            let mut shown = Array::new(numbers.team.run);
+            let (mut shown, mut beside) = (Array::new(numbers.team.run), Array::new(numbers.team.run));
             #[unroll]
             for index in 0..numbers.team.run {
                 let before = chunk.entering::<M>(state, &run, index, 1.0);
                 state = step::<M>(before, &run, index, 1.0);
-                shown[index] = round::<M>(value::<M>(if numbers.exclusive { before } else { state }));
+                let (seen, at) = (if numbers.exclusive { before } else { state }, run.first + index);
+                match comptime![numbers.shown] {
+                    Shown::Mantissa => {
+                        let exponent = exponent_for(seen.scale.normal(), &states);
+                        shown[index] = mantissa(seen.scale, exponent);
+                        if at < chunk.tiles.steps {
+                            powers.store::<i32>(at, 0, 0, exponent);
+                        }
+                    }
+                    Shown::LogSum => shown[index] = log_sum(seen),
+                    Shown::Entropy => shown[index] = entropy(seen),
+                    Shown::Shares => {
+                        let (own, earlier) = shares(state, run.addends[index]);
+                        shown[index] = own;
+                        beside[index] = earlier;
+                    }
+                    _ => shown[index] = round::<M>(value::<M>(seen)),
+                }
+                if last.exists() {
+                    if at + 1 == chunk.tiles.steps {
+                        if comptime![numbers.shown == Shown::Statistics] {
+                            last.write(0, state.scale.mantissa);
+                            last.write(1, state.shift.mantissa);
+                            last.write(2, state.spread);
+                        } else {
+                            last.write(0, entropy(state));
+                        }
+                    }
+                }
             }
             chunk.tiles.write(&mut states, tile, &shown);
+            chunk.tiles.write(&mut others, tile, &beside);
             chunk.hand_on::<M>(state, &mut carry);
         }
+    }
+}
+
+#[cube]
+fn slopes(arguments: &Arguments, #[comptime] numbers: Numbers) {
+    let mut chunk = Chunk::new(arguments, numbers);
+    let (statistics, mut out) =
+        (arguments.view(Port::Prefixes, chunk.lane), arguments.view(Port::States, chunk.lane));
+    let all = mass(statistics.read(0), statistics.read(1), statistics.read(2), true);
+    let upstream = arguments.view(Port::Grad, chunk.lane).read(0);
+    let mut ahead = chunk.fetch(chunk.first);
+    for tile in chunk.first..chunk.end {
+        let (run, mut shown) = (chunk.advance(&mut ahead, tile, tile + 1), Array::new(numbers.team.run));
+        #[unroll]
+        for index in 0..numbers.team.run {
+            shown[index] = slope(all, run.addends[index], upstream);
+        }
+        chunk.tiles.write(&mut out, tile, &shown);
     }
 }
 
@@ -75,7 +146,8 @@ fn forward<M: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
 #[cube]
 fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
     let mut chunk = Chunk::new(arguments, numbers);
-    let (len, lag) = comptime![(numbers.team.run, usize::from(!numbers.exclusive))];
+    let (len, lag) =
+        comptime![(numbers.team.run, usize::from(!numbers.exclusive && numbers.shown != Shown::Shares))];
     let (grad, prefixes) =
         (arguments.view(Port::Grad, chunk.lane), arguments.view(Port::Prefixes, chunk.lane));
     let mut factors_grad = arguments.view(Port::FactorsGrad, chunk.lane);
@@ -143,29 +215,6 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
     }
 }
 
-/// A thread's consecutive steps.
-#[derive(CubeType)]
-struct Run {
-    first: usize,
-    factors: Array<Real>,
-    addends: Array<Real>,
-    /// A bit for each step that starts a sequence, and for each that ends one.
-    starts: u32,
-    ends: u32,
-}
-
-/// The factors and addends of a tile, on their way from memory.
-#[derive(CubeType)]
-struct Ahead {
-    factors: Array<Real>,
-    addends: Array<Real>,
-}
-
-#[cube]
-fn step<M: Monoid>(x: Element, run: &Run, #[comptime] index: usize, #[comptime] slack: f32) -> Element {
-    M::plus(M::times(x, run.factors[index]), run.addends[index] * real(slack))
-}
-
 /// From the adjoint of the state after a step to that of the state before it.
 #[cube]
 fn step_back<A: Monoid>(
@@ -177,255 +226,4 @@ fn step_back<A: Monoid>(
 ) -> Element {
     let moved = A::times(x, run.factors[index]);
     if exclusive { A::plus(moved, upstream) } else { moved }
-}
-
-/// A thread's view of its chunk of its lane: the tiles from `first` to `end`.
-///
-/// Records hold the summary of each chunk, then that of each chunk's adjoint, then for each tile the
-/// summary of those before it in its chunk.
-#[derive(CubeType)]
-struct Chunk {
-    lane: usize,
-    index: usize,
-    chunks: usize,
-    first: usize,
-    end: usize,
-    member: Member,
-    tiles: Tiles,
-    factors: View,
-    addends: View,
-    initial: View,
-    marks: View,
-    mantissas: View,
-    exponents: View,
-    #[cube(comptime)]
-    numbers: Numbers,
-}
-
-#[cube]
-impl Chunk {
-    fn new(arguments: &Arguments, #[comptime] numbers: Numbers) -> Chunk {
-        let marks = arguments.view(Port::Marks, 0);
-        let member = Member::new(numbers.team, marks.exists());
-        let chunks = if numbers.chunked { arguments.chunks } else { 1usize.runtime() };
-        let (index, lane) = (CUBE_POS % chunks, CUBE_POS / chunks * numbers.team.lanes + member.slot);
-        let count = arguments.steps.div_ceil(comptime![numbers.team.tile()]);
-        let span = count.div_ceil(chunks);
-        let tiles = Tiles::new(&member, select(lane < arguments.lanes, arguments.steps, 0usize));
-        let lane = min(lane, arguments.lanes - 1);
-        Chunk {
-            lane,
-            index,
-            chunks,
-            first: index * span,
-            end: min(count, (index + 1) * span),
-            member,
-            tiles,
-            factors: arguments.view(Port::Factors, lane),
-            addends: arguments.view(Port::Addends, lane),
-            initial: arguments.view(Port::Initial, lane),
-            marks,
-            mantissas: arguments.view(Port::Mantissas, lane),
-            exponents: arguments.view(Port::Exponents, lane),
-            numbers,
-        }
-    }
-
-    /// `tile`, or if the chunk lacks it, one that has no steps to load.
-    fn within(&self, tile: usize) -> usize {
-        let beyond = self.tiles.steps / comptime![self.numbers.team.tile()] + 2;
-        select(tile - self.first < self.end - self.first, tile, beyond)
-    }
-
-    fn fetch(&self, tile: usize) -> Ahead {
-        Ahead {
-            factors: self.tiles.fetch(&self.factors, tile, 0usize, 1.0f32),
-            addends: self.tiles.fetch(&self.addends, tile, 0usize, 0.0f32),
-        }
-    }
-
-    /// This thread's run of `tile`, which is in `ahead`. That then holds the tile `next`.
-    fn advance(&mut self, ahead: &mut Ahead, tile: usize, next: usize) -> Run {
-        let (first, next) = (self.tiles.run_start(tile), self.within(next));
-        let len = comptime![self.numbers.team.run];
-        Run {
-            first,
-            factors: self.tiles.advance(&mut ahead.factors, &self.factors, next, 0usize, 1.0f32),
-            addends: self.tiles.advance(&mut ahead.addends, &self.addends, next, 0usize, 0.0f32),
-            starts: flagged(&self.marks, first, self.tiles.steps, len, STARTS),
-            ends: flagged(&self.marks, first, self.tiles.steps, len, ENDS),
-        }
-    }
-
-    fn starts(&self, run: &Run, #[comptime] index: usize) -> bool {
-        let ragged = self.marks.exists();
-        if comptime![ragged || index == 0] {
-            run.starts & comptime![1u32 << index] != 0
-        } else {
-            false.runtime()
-        }
-    }
-
-    /// The state before the first step of `sequence`.
-    fn start<M: Monoid>(&self, sequence: usize, #[comptime] slack: f32) -> Element {
-        let neutral = real(comptime![if M::SHIFT { 0.0 } else { 1.0 }]);
-        M::state(if self.initial.exists() { self.initial.read(sequence) } else { neutral }).magnified(slack)
-    }
-
-    /// What a step is applied to: `x`, unless the step starts one of several sequences.
-    fn entering<M: Monoid>(
-        &self,
-        x: Element,
-        run: &Run,
-        #[comptime] index: usize,
-        #[comptime] slack: f32,
-    ) -> Element {
-        let mut entering = x;
-        if self.marks.exists() {
-            if self.starts(run, index) {
-                entering = self.start::<M>(sequence_of(&self.marks, run.first + index), slack).restarting();
-            }
-        }
-        entering
-    }
-
-    /// The adjoint of the state after a step, from that of the state before the next.
-    fn leaving<A: Monoid>(&self, x: Element, run: &Run, upstream: Real, #[comptime] index: usize) -> Element {
-        let ends = run.ends & comptime![1u32 << index] != 0;
-        let later =
-            if self.marks.exists() { Element::select(ends, Element::identity().restarting(), x) } else { x };
-        if comptime![self.numbers.exclusive] { later } else { A::plus(later, upstream) }
-    }
-
-    /// The state before this thread's run. It advances `carry` past the tile, unless the thread is alone.
-    fn before<M: Monoid>(&mut self, run: &Run, carry: &mut Element) -> Element {
-        if comptime![self.numbers.team.members > 1] {
-            let mut own = Element::identity();
-            #[unroll]
-            for index in 0..comptime![self.numbers.team.run] {
-                own = step::<M>(
-                    self.entering::<M>(own, run, index, comptime![M::SLACK]),
-                    run,
-                    index,
-                    comptime![M::SLACK],
-                );
-            }
-            self.member.scan::<M>(normal::<M>(own), carry, false, false).magnified(comptime![1.0 / M::SLACK])
-        } else {
-            *carry
-        }
-    }
-
-    /// A thread that is alone regroups nothing: it goes on from the state after its run.
-    fn hand_on<M: Monoid>(&self, state: Element, carry: &mut Element) {
-        if comptime![self.numbers.team.members == 1] {
-            *carry = normal::<M>(state);
-        }
-    }
-
-    /// The state before the chunk, or if `descending` the adjoint after it.
-    fn carry<M: Monoid>(&mut self, #[comptime] descending: bool) -> Element {
-        let numbers = comptime![self.numbers];
-        let members = comptime![numbers.team.members];
-        let mut carry = Element::identity();
-        if comptime![!descending && !numbers.summarizes] {
-            carry = self.start::<M>(0, comptime![if members > 1 { M::SLACK } else { 1.0 }]);
-        }
-        if comptime![
-            numbers.chunked && !numbers.summarizes && (descending || numbers.recomputes || !numbers.backward)
-        ] {
-            let count = if descending { self.chunks - 1 - self.index } else { self.index };
-            let share = count.div_ceil(members);
-            let mut own = Element::identity();
-            for passed in self.member.rank * share..min(count, (self.member.rank + 1) * share) {
-                let record = if descending { 2 * self.chunks - 1 - passed } else { passed };
-                own = normal::<M>(combine::<M>(own, self.get(record), self.marks.exists()));
-            }
-            self.member.scan::<M>(own, &mut carry, false, true);
-        }
-        carry
-    }
-
-    /// Records the summary of the chunk if it is one of several, and with `checkpoints` of its beginnings.
-    fn summarize<M: Monoid>(&mut self, #[comptime] checkpoints: bool) {
-        let numbers = comptime![self.numbers];
-        let end = if numbers.chunked { self.end } else { self.end - 1 };
-        let mut carry = if numbers.chunked { Element::identity() } else { self.carry::<M>(false) };
-        let mut ahead = self.fetch(self.within(select(self.first < end, self.first, self.end)));
-        for tile in self.first..end {
-            let run = self.advance(&mut ahead, tile, select(tile + 1 < end, tile + 1, self.end));
-            let mut state = self.before::<M>(&run, &mut carry);
-            #[unroll]
-            for index in 0..comptime![numbers.team.run] {
-                state = step::<M>(self.entering::<M>(state, &run, index, 1.0), &run, index, 1.0);
-            }
-            self.hand_on::<M>(state, &mut carry);
-            if checkpoints {
-                self.put(2 * self.chunks + tile, carry);
-            }
-        }
-        if numbers.chunked {
-            self.put(self.index, carry);
-        }
-    }
-
-    /// The forward state before each step of a run, from those that were `saved` or else from the one
-    /// before the chunk.
-    fn states<M: Monoid>(
-        &mut self,
-        run: &Run,
-        saved: &Array<Real>,
-        origin: Element,
-        tile: usize,
-    ) -> Sequence<Wide> {
-        let numbers = comptime![self.numbers];
-        let mut state = origin;
-        if numbers.recomputes {
-            let mut carry = origin;
-            if tile > self.first {
-                let earlier = self.get(2 * self.chunks + tile - 1);
-                carry = if numbers.chunked {
-                    normal::<M>(combine::<M>(origin, earlier, self.marks.exists()))
-                } else {
-                    earlier
-                };
-            }
-            state = self.before::<M>(run, &mut carry);
-        }
-        let mut states = Sequence::new();
-        #[unroll]
-        for index in 0..comptime![numbers.team.run] {
-            if comptime![!numbers.recomputes] {
-                state = M::state(saved[index]);
-                if self.starts(run, index) {
-                    state = self.start::<M>(0, 1.0);
-                }
-            }
-            let before = self.entering::<M>(state, run, index, 1.0);
-            states.push(value::<M>(before));
-            state = step::<M>(before, run, index, 1.0);
-        }
-        states
-    }
-
-    fn put(&mut self, record: usize, x: Element) {
-        if (self.member.rank == 0) & (self.tiles.steps > 0) {
-            self.mantissas.store::<Real>(record, 0, 0, x.scale.mantissa);
-            self.mantissas.store::<Real>(record, 0, 1, x.shift.mantissa);
-            self.exponents.store::<i32>(record, 0, 0, x.scale.exponent);
-            self.exponents.store::<i32>(record, 0, 1, x.shift.exponent);
-            self.exponents.store::<i32>(record, 0, 2, flags(x));
-        }
-    }
-
-    fn get(&self, record: usize) -> Element {
-        with_flags(self.wide(record, 0), self.wide(record, 1), self.exponents.load::<i32>(record, 0, 2))
-    }
-
-    fn wide(&self, record: usize, part: usize) -> Wide {
-        Wide {
-            mantissa: self.mantissas.load::<Real>(record, 0, part),
-            exponent: self.exponents.load::<i32>(record, 0, part),
-        }
-    }
 }

@@ -63,7 +63,7 @@ impl Member {
         Member {
             slot: if team.along { unit / team.members } else { unit % team.lanes },
             rank: if team.along { unit % team.members } else { unit / team.lanes },
-            floats: Shared::new_slice(2 * totals),
+            floats: Shared::new_slice(3 * totals),
             integers: Shared::new_slice(3 * totals),
             team,
             ragged,
@@ -137,6 +137,9 @@ impl Member {
         if comptime![M::SHIFT] {
             self.floats[count + index] = total.shift.mantissa;
         }
+        if comptime![M::SPREAD] {
+            self.floats[2 * count + index] = total.spread;
+        }
         if comptime![M::WIDE] {
             self.integers[count + index] = total.shift.exponent;
         }
@@ -155,11 +158,14 @@ impl Member {
         if comptime![M::SHIFT] {
             total.shift.mantissa = self.floats[count + index];
         }
+        if comptime![M::SPREAD] {
+            total.spread = self.floats[2 * count + index];
+        }
         if comptime![M::WIDE] {
             total.shift.exponent = self.integers[count + index];
         }
         if comptime![has_flags::<M>(self.ragged)] {
-            total = with_flags(total.scale, total.shift, self.integers[2 * count + index]);
+            total = with_flags(total.scale, total.shift, total.spread, self.integers[2 * count + index]);
         }
         total
     }
@@ -175,8 +181,8 @@ pub fn flags(x: Element) -> i32 {
 }
 
 #[cube]
-pub fn with_flags(scale: Wide, shift: Wide, flags: i32) -> Element {
-    Element { scale, shift, live: flags & 1 != 0, restarts: flags & 2 != 0 }
+pub fn with_flags(scale: Wide, shift: Wide, spread: Real, flags: i32) -> Element {
+    Element { scale, shift, spread, live: flags & 1 != 0, restarts: flags & 2 != 0 }
 }
 
 /// The element of the thread that is `distance` earlier.
@@ -190,13 +196,14 @@ fn shuffle<M: Monoid>(
     let (scales, shifts, wide, flagged) = comptime![(M::SCALE, M::SHIFT, M::WIDE, has_flags::<M>(ragged))];
     let scale = Wide {
         mantissa: moved::<Real>(x.scale.mantissa, distance, descending, scales),
-        exponent: moved::<i32>(x.scale.exponent, distance, descending, scales),
+        exponent: moved::<i32>(x.scale.exponent, distance, descending, comptime![scales && !M::SPREAD]),
     };
     let shift = Wide {
         mantissa: moved::<Real>(x.shift.mantissa, distance, descending, shifts),
         exponent: moved::<i32>(x.shift.exponent, distance, descending, wide),
     };
-    with_flags(scale, shift, moved::<i32>(flags(x), distance, descending, flagged))
+    let spread = moved::<Real>(x.spread, distance, descending, comptime![M::SPREAD]);
+    with_flags(scale, shift, spread, moved::<i32>(flags(x), distance, descending, flagged))
 }
 
 #[cube]

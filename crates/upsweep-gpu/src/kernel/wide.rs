@@ -95,6 +95,19 @@ impl Wide {
         Wide { mantissa: self.mantissa_at(exponent) + other.mantissa_at(exponent), exponent }
     }
 
+    /// Whether a normal one is finite and not zero.
+    pub fn is_ordinary(self) -> bool {
+        exponent_of(self.mantissa) == 0
+    }
+
+    /// Of two normal ones, that of the larger magnitude, or one that is not finite.
+    pub fn larger(self, other: Wide) -> Wide {
+        let (own, others) = (Real::abs(self.mantissa), Real::abs(other.mantissa));
+        let exceeds = (other.rank() > self.rank()) | ((other.rank() == self.rank()) & (others > own));
+        let takes = (exponent_of(self.mantissa) <= 0) & (exceeds | (exponent_of(other.mantissa) > 0));
+        Wide::select(takes, other, self)
+    }
+
     fn rank(self) -> i32 {
         select(self.mantissa == real(0.0), LOWEST, self.exponent)
     }

@@ -3,7 +3,7 @@
 use upsweep::raw::{Axis, Operation, Role};
 
 use super::{Operand, Planner, Work};
-use crate::kernel::{Body, Matrices, Port, Sizes};
+use crate::kernel::{Body, Matrices, Port, Sizes, WORDS};
 
 /// The most rows of a factor. One of them, and one of the state, must fit a cube's shared memory.
 pub const LARGEST_MATRIX: usize = 1024;
@@ -84,6 +84,13 @@ impl Planner<'_> {
 
     pub(super) fn forward_matrices(&mut self, output: &Operand) {
         let mut sweep = self.forward_sweep(output);
+        if let Some(powers) = self.operand(Role::Exponents) {
+            let wide = self.wide_scratch(output);
+            *(if self.reduces() { &mut sweep.last } else { &mut sweep.states }) = Some(wide.clone());
+            sweep.kind.scaled = true;
+            self.sweep(sweep);
+            return self.split(&wide, output, &powers);
+        }
         if self.reduces() {
             sweep.last = Some(output.clone());
             return self.sweep(sweep);
@@ -175,6 +182,35 @@ impl Planner<'_> {
         self.sum(&gradient, Some(&prefixes), &adjoints);
     }
 
+    /// Workspace for a wide number at each entry of `model`, row by row.
+    fn wide_scratch(&mut self, model: &Operand) -> Operand {
+        let (steps, [rows, cols]) = (model.time().len, model.matrix().map(|axis| axis.len));
+        let mut wide = self.scratch(&model.resized(steps, 1, rows * cols * WORDS), self.real()).resized(
+            steps,
+            rows,
+            cols * WORDS,
+        );
+        let outer = wide.axes.len() - 2;
+        wide.axes[outer].stride = (cols * WORDS).cast_signed();
+        wide
+    }
+
+    /// Takes one power of two out of each matrix of `wide`.
+    fn split(&mut self, wide: &Operand, output: &Operand, powers: &Operand) {
+        let (lanes, steps, [rows, cols]) = (output.lanes(), output.time().len, output.matrix());
+        let work = Work {
+            body: Body::Mantissas { size: cols.len },
+            threads: FEWEST_THREADS,
+            cubes: (lanes * steps).div_ceil(FEWEST_THREADS),
+            sizes: Sizes { lanes, steps, rows: rows.len, ..Sizes::default() },
+            batch: output.batch(),
+        };
+        self.launch(
+            work,
+            &[(Port::Factors, Some(wide)), (Port::States, Some(output)), (Port::Powers, Some(powers))],
+        );
+    }
+
     fn is_one_band(&self, sweep: &Sweep) -> bool {
         sweep.rows() == 1 || sweep.rows() * sweep.size() <= LARGEST_BAND
     }
@@ -186,12 +222,7 @@ impl Planner<'_> {
             return self.launch_sweep(&sweep, 1, None);
         }
         let (records, below) = (self.sequences() * chunks, if sweep.addends.is_some() { rows } else { 0 });
-        // The two floats of an entry are neighbours.
-        let summaries =
-            self.scratch(&sweep.model.resized(records, 1, (size + below) * 2 * size), self.real());
-        let mut summaries = summaries.resized(records, size + below, 2 * size);
-        let outer = summaries.axes.len() - 2;
-        summaries.axes[outer].stride = 2 * size.cast_signed();
+        let summaries = self.wide_scratch(&sweep.model.resized(records, size + below, size));
         let summarizing = Sweep {
             initial: None,
             states: None,
@@ -205,8 +236,9 @@ impl Planner<'_> {
 
         let model = sweep.model.resized(records, rows, size);
         let shows = sweep.states.is_some() || sweep.fused[0].is_some();
-        let carries = shows.then(|| self.scratch(&model, self.real()));
-        let Matrices { from_identity, adjoint, .. } = sweep.kind;
+        let Matrices { from_identity, adjoint, scaled, .. } = sweep.kind;
+        let carries =
+            shows.then(|| if scaled { self.wide_scratch(&model) } else { self.scratch(&model, self.real()) });
         self.sweep(Sweep {
             factors: summaries.clone().rows(0, size),
             addends: (below > 0).then(|| summaries.rows(size, below)),
@@ -219,6 +251,7 @@ impl Planner<'_> {
             kind: Matrices {
                 from_identity,
                 adjoint,
+                scaled,
                 shows_before: true,
                 reads_summaries: true,
                 ..Matrices::default()

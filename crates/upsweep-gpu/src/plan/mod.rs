@@ -7,7 +7,7 @@ mod operand;
 mod sums;
 
 use upsweep::Schedule;
-use upsweep::raw::{DType, Form, Inputs, Operands, Operation, Outline, Role};
+use upsweep::raw::{DType, Family, Form, Inputs, Operands, Operation, Outline, Role};
 
 pub(crate) use launch::Launch;
 use launch::Work;
@@ -39,6 +39,10 @@ impl Plan {
     /// Whether there are kernels for the call.
     pub fn check(outline: &Outline) -> Result<()> {
         match (outline.dtype().working(), outline.factor_size()) {
+            _ if Family::of(outline.operation(), outline.options()) == Family::Chain => Err(Error::Operation),
+            _ if outline.operation() == Operation::Entropy && outline.sequences().is_some() => {
+                Err(Error::Operation)
+            }
             (DType::Float32 | DType::Float64, ..=LARGEST_MATRIX) => Ok(()),
             (DType::Float32 | DType::Float64, size) => Err(Error::TooLarge(size)),
             _ => Err(Error::DType(outline.dtype())),
@@ -46,7 +50,7 @@ impl Plan {
     }
 
     /// The forward pass into `out`, at [`Role::Output`]. That overlaps no input, unless it is the very
-    /// same view as the one `in_place`.
+    /// same view as the one `in_place`. A scaled product also fills dense [`Role::Exponents`].
     pub fn forward(
         outline: &Outline,
         out: &Form,
@@ -65,7 +69,8 @@ impl Plan {
         Ok(planner.plan)
     }
 
-    /// The backward pass, with the arguments of [`upsweep::raw::Call::backward`].
+    /// The backward pass, with the arguments of [`upsweep::raw::Call::backward`]. `Cumentropy` has none, and that
+    /// of a scaled product is the plain one on rescaled factors, which is left to the caller.
     pub fn backward(
         outline: &Outline,
         grad: &Form,
@@ -77,6 +82,9 @@ impl Plan {
         let mut planner =
             Planner::new(outline, outline.backward(grad, output, gradients)?, offsets, hardware)?;
         match planner.operand(Role::Grad).expect("a backward pass has a gradient") {
+            _ if outline.options().scaled || outline.operation() == Operation::Cumentropy => {
+                return Err(Error::Operation);
+            }
             grad if grad.is_empty() => {
                 let roles = [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad];
                 for (role, form) in roles.into_iter().zip(gradients.each()) {
@@ -84,6 +92,7 @@ impl Plan {
                 }
             }
             grad if planner.has_matrices() => planner.backward_matrices(&grad),
+            grad if outline.operation() == Operation::Entropy => planner.backward_entropy(&grad),
             grad => planner.backward_numbers(&grad),
         }
         Ok(planner.plan)
@@ -117,7 +126,7 @@ impl<'a> Planner<'a> {
     }
 
     fn has_matrices(&self) -> bool {
-        !matches!(self.outline.operation(), Operation::Cumprod | Operation::Cumsum | Operation::LinearScan)
+        self.outline.operation().ranks()[0] > 0
     }
 
     fn sequences(&self) -> usize {

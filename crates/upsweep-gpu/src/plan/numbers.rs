@@ -3,7 +3,7 @@
 use upsweep::raw::{Operation, Role};
 
 use super::{Operand, Place, Planner, Work};
-use crate::kernel::{Algebra, Body, Element, Numbers, Port, RECORD, Sizes, Team};
+use crate::kernel::{Algebra, Body, Element, Numbers, Port, RECORD, Shown, Sizes, Team};
 
 /// The threads of a cube.
 const FEWEST_THREADS: usize = 128;
@@ -27,11 +27,74 @@ const HEAVY_RUN: usize = 32;
 const WIDE_ROW: usize = 32;
 const NARROW_ROW: usize = 8;
 
+/// See [`Numbers`].
+#[derive(Default)]
+struct Pass {
+    shown: Shown,
+    backward: bool,
+    recomputes: bool,
+}
+
 impl Planner<'_> {
     pub(super) fn forward_numbers(&mut self, output: &Operand) {
-        let [factors, addends] = [Role::Factors, Role::Addends].map(|role| self.operand(role));
+        let [factors, addends, powers] =
+            [Role::Factors, Role::Addends, Role::Exponents].map(|role| self.operand(role));
         let read = [(Port::Factors, factors.as_ref()), (Port::Addends, addends.as_ref())];
-        self.scan_numbers(output, false, false, &read, &[(Port::States, Some(output))]);
+        let shown = match self.outline.operation() {
+            Operation::Entropy => return self.reduce_logits(Shown::Entropy, output),
+            Operation::Cumentropy => Shown::Entropy,
+            Operation::Logcumsumexp => Shown::LogSum,
+            _ if powers.is_some() => Shown::Mantissa,
+            _ => Shown::Value,
+        };
+        let written = [(Port::States, Some(output)), (Port::Powers, powers.as_ref())];
+        self.scan_numbers(output, Pass { shown, ..Pass::default() }, &read, &written);
+    }
+
+    fn logits(&self) -> Operand {
+        self.operand(Role::Addends).expect("there are logits")
+    }
+
+    fn reduce_logits(&mut self, shown: Shown, last: &Operand) {
+        match self.logits() {
+            logits if logits.is_empty() => self.clear(last),
+            logits => {
+                let pass = Pass { shown, ..Pass::default() };
+                self.scan_numbers(
+                    &logits,
+                    pass,
+                    &[(Port::Addends, Some(&logits))],
+                    &[(Port::Last, Some(last))],
+                );
+            }
+        }
+    }
+
+    pub(super) fn backward_entropy(&mut self, grad: &Operand) {
+        let Some(out) = self.operand(Role::AddendsGrad).filter(|out| !out.is_empty()) else { return };
+        let (logits, statistics) = (self.logits(), self.scratch(&out.resized(3, 1, 1), self.real()));
+        self.reduce_logits(Shown::Statistics, &statistics);
+        let rest =
+            [(Port::Prefixes, Some(&statistics)), (Port::Grad, Some(grad)), (Port::States, Some(&out))];
+        self.scan_numbers(
+            &out,
+            Pass { shown: Shown::Slopes, ..Pass::default() },
+            &[(Port::Addends, Some(&logits))],
+            &rest,
+        );
+    }
+
+    /// A log-sum moves as a linear recurrence does, with these as its prefixes and its factors.
+    fn shares(&mut self, lead: &Operand) -> [Option<Operand>; 2] {
+        let (logits, shares) = (self.logits(), [(); 2].map(|()| Some(self.scratch(lead, self.real()))));
+        let written = [(Port::States, shares[0].as_ref()), (Port::FactorsGrad, shares[1].as_ref())];
+        self.scan_numbers(
+            lead,
+            Pass { shown: Shown::Shares, ..Pass::default() },
+            &[(Port::Addends, Some(&logits))],
+            &written,
+        );
+        shares
     }
 
     pub(super) fn backward_numbers(&mut self, grad: &Operand) {
@@ -47,9 +110,16 @@ impl Planner<'_> {
             self.clear(gradient);
         }
 
-        // A product's states may have left the range of its output.
-        let prefixes = output.filter(|_| addends.is_some());
-        let recomputes = factors_grad.is_some() && prefixes.is_none();
+        let (shown, [prefixes, factors], [of_factors, of_addends]) = match self.outline.operation() {
+            Operation::Logcumsumexp => (Shown::Shares, self.shares(&lead), [&addends_grad, &None]),
+            // A product's states may have left the range of its output.
+            _ => (
+                Shown::Value,
+                [output.filter(|_| addends.is_some()), factors],
+                [&factors_grad, &addends_grad],
+            ),
+        };
+        let recomputes = of_factors.is_some() && prefixes.is_none();
         let read = [
             (Port::Factors, factors.as_ref()),
             (Port::Addends, addends.as_ref().filter(|_| recomputes)),
@@ -57,11 +127,11 @@ impl Planner<'_> {
         ];
         let rest = [
             (Port::Prefixes, prefixes.as_ref()),
-            (Port::FactorsGrad, factors_grad.as_ref()),
-            (Port::States, addends_grad.as_ref()),
+            (Port::FactorsGrad, of_factors.as_ref()),
+            (Port::States, of_addends.as_ref()),
             (Port::Last, initial_grad.as_ref()),
         ];
-        self.scan_numbers(&lead, true, recomputes, &read, &rest);
+        self.scan_numbers(&lead, Pass { shown, backward: true, recomputes }, &read, &rest);
         for (role, terms) in roles.into_iter().zip([factors_grad, addends_grad, initial_grad]) {
             self.finish(role, terms);
         }
@@ -71,15 +141,15 @@ impl Planner<'_> {
     fn scan_numbers(
         &mut self,
         lead: &Operand,
-        backward: bool,
-        recomputes: bool,
+        Pass { shown, backward, recomputes }: Pass,
         summarized: &[(Port, Option<&Operand>)],
         rest: &[(Port, Option<&Operand>)],
     ) {
         let algebra = match self.outline.operation() {
             Operation::Cumprod => Algebra::Product,
             Operation::Cumsum => Algebra::Sum,
-            _ => Algebra::Affine,
+            Operation::LinearScan => Algebra::Affine,
+            _ => Algebra::Mass,
         };
         let (lanes, steps) = (lead.lanes(), lead.time().len);
         let is_light = algebra == Algebra::Sum || (algebra == Algebra::Product && !backward);
@@ -102,9 +172,10 @@ impl Planner<'_> {
         ];
 
         let (exclusive, chunked) = (self.outline.options().exclusive, chunks > 1);
-        for summarizes in [true, false].into_iter().skip(usize::from(!chunked)) {
+        for summarizes in [true, false].into_iter().skip(usize::from(!chunked || shown == Shown::Slopes)) {
             let body = Body::Numbers(Numbers {
                 algebra,
+                shown,
                 team,
                 backward,
                 exclusive,

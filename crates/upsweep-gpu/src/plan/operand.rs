@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
-use upsweep::raw::{Axis, Lanes, Role};
+use upsweep::raw::{Axis, DType, Lanes, Role};
 
 use crate::kernel::Element;
 
@@ -29,7 +29,8 @@ pub struct Operand {
 
 impl Operand {
     pub fn new(place: Place, Lanes { dtype, first, axes }: Lanes) -> Self {
-        Self { place, element: Element::Float(dtype), first, axes }
+        let element = if dtype == DType::Int64 { Element::Int64 } else { Element::Float(dtype) };
+        Self { place, element, first, axes }
     }
 
     /// `len` integers end to end, the same for every lane.

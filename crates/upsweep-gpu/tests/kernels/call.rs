@@ -54,6 +54,7 @@ impl Tensor {
                 DType::Float16 => f16::from_f64(value).to_le_bytes().to_vec(),
                 DType::BFloat16 => bf16::from_f64(value).to_le_bytes().to_vec(),
                 DType::Float32 => (value as f32).to_le_bytes().to_vec(),
+                DType::Int64 => (value as i64).to_le_bytes().to_vec(),
                 _ => value.to_le_bytes().to_vec(),
             };
             bytes[self.position(index.slice())..][..encoded.len()].copy_from_slice(&encoded);
@@ -68,6 +69,7 @@ impl Tensor {
                 DType::Float16 => f16::from_le_bytes(*bytes.first_chunk().unwrap()).into(),
                 DType::BFloat16 => bf16::from_le_bytes(*bytes.first_chunk().unwrap()).into(),
                 DType::Float32 => f32::from_le_bytes(*bytes.first_chunk().unwrap()).into(),
+                DType::Int64 => i64::from_le_bytes(*bytes.first_chunk().unwrap()) as f64,
                 _ => f64::from_le_bytes(*bytes.first_chunk().unwrap()),
             }
         })
@@ -113,6 +115,16 @@ impl Call {
         let memory =
             self.run(device, &self.forward_plan(device, &out.form, None), [(Role::Output, Some(&out))]);
         Tensor { values: out.decode(&memory[0].1), ..out }
+    }
+
+    /// The mantissas of a scaled product, and its exponents.
+    pub fn forward_scaled(&self, device: Device) -> (Values, Values) {
+        let outline = self.outline();
+        let out = Tensor::unwritten(outline.dtype(), &outline.output_shape());
+        let powers = Tensor::dense(DType::Int64, Values::from_elem(&outline.exponents_shape()[..], -7.0));
+        let written = [(Role::Output, Some(&out)), (Role::Exponents, Some(&powers))];
+        let memory = self.run(device, &self.forward_plan(device, &out.form, None), written);
+        (out.decode(&memory[0].1), powers.decode(&memory[1].1))
     }
 
     /// The result, written over the last input that is not `initial`.

@@ -2,6 +2,7 @@
 
 mod call;
 mod devices;
+mod long_range;
 mod promises;
 mod random;
 

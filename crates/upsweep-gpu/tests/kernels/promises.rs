@@ -9,29 +9,29 @@ use crate::devices::Device;
 use crate::random::{MATRICES, NUMBERS};
 use crate::{assert_close, draws, on_each_device};
 
-const INF: f64 = f64::INFINITY;
-const NAN: f64 = f64::NAN;
+pub const INF: f64 = f64::INFINITY;
+pub const NAN: f64 = f64::NAN;
 
 /// A lane of so many steps is chunked, and each place is at the end of a run, a tile or a chunk.
-const STEPS: usize = 40_000;
-const PLACES: [usize; 5] = [0, 14, 510, 8190, STEPS - 6];
+pub const STEPS: usize = 40_000;
+pub const PLACES: [usize; 5] = [0, 14, 510, 8190, STEPS - 6];
 
-fn two(power: i32) -> f64 {
+pub fn two(power: i32) -> f64 {
     2f64.powi(power)
 }
 
-fn single<D: Dimension>(values: Array<f64, D>) -> Option<Tensor> {
+pub fn single<D: Dimension>(values: Array<f64, D>) -> Option<Tensor> {
     Some(Tensor::dense(DType::Float32, values.into_dyn()))
 }
 
 /// `values` at `place`, amid `fill`.
-fn lane(values: &[f64], place: usize, fill: f64) -> Option<Tensor> {
+pub fn lane(values: &[f64], place: usize, fill: f64) -> Option<Tensor> {
     single(Array1::from_shape_fn(STEPS, |step| *values.get(step.wrapping_sub(place)).unwrap_or(&fill)))
 }
 
 /// As `f32`, where less than the smallest normal number counts as zero.
 #[track_caller]
-fn assert_same<'a>(got: impl IntoIterator<Item = &'a f64>, expected: impl IntoIterator<Item = &'a f64>) {
+pub fn assert_same<'a>(got: impl IntoIterator<Item = &'a f64>, expected: impl IntoIterator<Item = &'a f64>) {
     for (index, (&got, &expected)) in got.into_iter().zip(expected).enumerate() {
         let (got, expected) = (got as f32, expected as f32);
         let same = got == expected

@@ -17,7 +17,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-using std::abs, std::max, std::min;
+using std::abs, std::exp, std::isnan, std::log, std::max, std::min;
 using __half = _Float16;
 
 struct __nv_bfloat16 {

@@ -25,7 +25,8 @@ pub struct Rows<'a, T> {
 impl<'a, T: Real> Rows<'a, T> {
     /// `block` itself, if it has the layout.
     pub fn of(block: Block<'a>) -> Option<Self> {
-        let fits = block.dtype() == T::DTYPE && block.axes()[Block::COL].continues(block.axes()[Block::PART]);
+        let [.., cols, parts, _] = *block.axes();
+        let fits = block.dtype() == T::DTYPE && (cols.len == 1 || cols.continues(parts));
         fits.then_some(Self { block, real: PhantomData })
     }
 

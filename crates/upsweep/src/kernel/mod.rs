@@ -1,10 +1,14 @@
 //! Vector leaf loops, each written once for every instruction set.
 
 pub mod affine;
+pub mod chains;
 pub mod complex;
 mod copy;
+mod elementary;
 mod environment;
+mod exponents;
 pub mod gemm;
+pub mod logits;
 mod lookahead;
 mod magnitudes;
 pub mod matvec;
@@ -12,6 +16,7 @@ mod moves;
 pub mod numbers;
 pub mod packed;
 mod pairs;
+pub mod scaled;
 mod simd;
 pub mod small;
 mod sum;
@@ -22,6 +27,7 @@ mod views;
 
 pub use copy::{clear, copy, copy_operand, copy_sequences, copy_steps, fill_identity, mark_starts};
 pub use environment::DefaultFloatMode;
+pub use exponents::Exponents;
 pub use lookahead::Lookahead;
 pub use simd::{set_simd_level, simd_level, simd_levels};
 pub use sum::sum_into;

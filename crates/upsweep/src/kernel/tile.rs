@@ -15,8 +15,9 @@ use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
 use super::copy;
+use super::exponents::Exponents;
 use super::lookahead::prefetch_stream;
-use super::vector::{Real, load, store};
+use super::vector::{Real, load, load_padded, store, store_first};
 use crate::layout::{Axis, Block, Buffer, LINE};
 
 /// A way to lay out a block.
@@ -129,8 +130,9 @@ pub struct Tiles<'a, L> {
     pub prefixes: Option<Tile<'a, L>>,
     pub states: Option<Tile<'a, L>>,
     pub gradients: Option<Tile<'a, L>>,
-    /// This is read where it lies.
+    /// These are used where they lie.
     pub keep: Option<Block<'a>>,
+    pub exponents: Option<Exponents<'a>>,
     pub groups: usize,
     pub steps: usize,
 }
@@ -145,6 +147,7 @@ impl<'a, L: Layout> Tiles<'a, L> {
             states: None,
             gradients: None,
             keep: None,
+            exponents: None,
             groups,
             steps,
         }
@@ -158,7 +161,7 @@ impl<'a, L: Layout> Tiles<'a, L> {
     /// The same steps of one sequence, with nothing to write.
     #[inline(always)]
     pub fn inputs(&self) -> Self {
-        Self { prefixes: None, states: None, gradients: None, keep: None, ..*self }
+        Self { prefixes: None, states: None, gradients: None, keep: None, exponents: None, ..*self }
     }
 }
 
@@ -176,6 +179,13 @@ impl<'a, L: Layout> Tile<'a, L> {
     pub fn matrices(buffer: &'a mut Buffer, groups: usize, [rows, cols, parts]: [usize; 3]) -> Self {
         let mut axes = [groups, 1, rows, cols, parts, 1].map(|len| Axis::new(len, 0));
         pack(&mut axes, 1, &[Block::PART, Block::COL, Block::ROW, Block::GROUP]);
+        Self::arranged(axes, buffer)
+    }
+
+    /// Room for so many steps of one group.
+    pub fn sequence(buffer: &'a mut Buffer, steps: usize, [rows, cols, parts]: [usize; 3]) -> Self {
+        let mut axes = [1, steps, rows, cols, parts, 1].map(|len| Axis::new(len, 0));
+        pack(&mut axes, 1, &[Block::PART, Block::COL, Block::ROW, Block::STEP]);
         Self::arranged(axes, buffer)
     }
 
@@ -290,6 +300,27 @@ impl<T: Real> Tile<'_, Packed<T>> {
     ) {
         // SAFETY: the whole vector is checked to lie in the matrix.
         unsafe { store(self.address(group, step, offset..offset + V::LEN), vector) }
+    }
+
+    /// How many real numbers a matrix has.
+    #[inline(always)]
+    pub fn entries(&self) -> usize {
+        self.len(Block::ROW) * self.len(Block::COL) * self.len(Block::PART)
+    }
+
+    /// A line of one matrix's numbers from the `offset`th on, with zeros past its end.
+    #[inline(always)]
+    pub fn load_line<S: Simd>(&self, simd: S, [group, step]: [usize; 2], offset: usize) -> T::Line<S> {
+        let len = T::LANES.min(self.entries() - offset);
+        // SAFETY: so many numbers are checked to lie in the matrix.
+        unsafe { load_padded(simd, self.address(group, step, offset..offset + len).cast(), len, T::zero()) }
+    }
+
+    #[inline(always)]
+    pub fn store_line<S: Simd>(&self, [group, step]: [usize; 2], offset: usize, line: T::Line<S>) {
+        let len = T::LANES.min(self.entries() - offset);
+        // SAFETY: so many numbers are checked to lie in the matrix.
+        unsafe { store_first::<S, T>(self.address(group, step, offset..offset + len).cast(), line, len) }
     }
 
     #[inline(always)]

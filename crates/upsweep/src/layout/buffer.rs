@@ -57,6 +57,11 @@ impl Scratch {
         self.pack(model, false)
     }
 
+    /// One number for each of so many steps, with the lanes and memory order of `like`.
+    pub fn numbers(&mut self, like: &Operand, steps: usize, dtype: DType) -> Result<Operand<'_>> {
+        self.like(&Operand { cols: Axis::UNIT, ..like.clone() }, steps, 1, dtype)
+    }
+
     /// An operand with the shape and memory order of `like`, which repeats where that does.
     pub fn twin(&mut self, like: &Operand, dtype: DType) -> Result<Operand<'_>> {
         self.pack(Operand { dtype, ..like.clone() }, true)

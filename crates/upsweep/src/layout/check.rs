@@ -5,16 +5,20 @@ use std::marker::PhantomData;
 use smallvec::{SmallVec, smallvec};
 
 use super::shapes::Shapes;
-use super::{Array, Axis, Inputs, Job, Operand, Operation, Options, Role, Sequences, Shape, Side};
+use super::{
+    Array, Axis, Family, Inputs, Job, Operand, Operation, Options, Role, Semiring, Sequences, Shape, Side,
+};
 use crate::algebra::DType;
 use crate::error::{Error, Result};
 
 /// The inputs of a call, found to agree with each other.
 #[derive(Debug)]
 pub struct Checked<'a> {
-    pub(super) operation: Operation,
+    pub operation: Operation,
     pub options: Options<'a>,
     pub inputs: Inputs<Array<'a>>,
+    /// Those of a scaled result.
+    pub exponents: Option<Array<'a>>,
     pub dtype: DType,
     pub(super) shapes: Shapes,
 }
@@ -52,18 +56,37 @@ impl<'a> Checked<'a> {
                 expect_dtype(argument, array, dtype)?;
             }
         }
+        expect_support(operation, &options, dtype, inputs.initial.is_some())?;
         let mut shapes = Shapes::new(operation, &options, &inputs)?;
         shapes.sequences = shapes.sequences.or(sequences);
+        if let (Some(0), steps @ 1..) = (sequences, shapes.states()[shapes.axis]) {
+            return Err(Error::Offsets { fault: "has one entry".to_owned(), steps });
+        }
         if let Some(initial) =
             inputs.initial.as_ref().filter(|array| array.broadcast(&shapes.ends()).is_none())
         {
             return Err(Error::Initial { shape: initial.shape().to_vec(), state: shapes.ends().to_vec() });
         }
-        Ok(Self { operation, options, dtype, inputs, shapes })
+        Ok(Self { operation, options, dtype, inputs, exponents: None, shapes })
+    }
+
+    pub fn output_dtype(&self) -> DType {
+        if self.operation == Operation::LogGrowth { self.dtype.real() } else { self.dtype }
     }
 
     pub fn output_shape(&self) -> Shape {
-        if self.reduces() { self.shapes.ends() } else { self.shapes.states() }
+        self.result_shape(self.operation.result_rank())
+    }
+
+    pub fn exponents_shape(&self) -> Shape {
+        self.result_shape(0)
+    }
+
+    /// With the first `rank` of each state's own axes.
+    fn result_shape(&self, rank: usize) -> Shape {
+        let mut shape = if self.operation.reduces() { self.shapes.ends() } else { self.shapes.states() };
+        shape.truncate(shape.len() - self.operation.ranks()[1] + rank);
+        shape
     }
 
     pub fn sequences(&self) -> Option<Sequences<'a>> {
@@ -71,9 +94,14 @@ impl<'a> Checked<'a> {
     }
 
     pub fn forward(&self, out: &Array<'a>) -> Result<Job<'a>> {
-        expect_writable("out", out, &self.output_shape(), self.dtype)?;
+        expect_writable("out", out, &self.output_shape(), self.output_dtype())?;
         let mut job = self.job();
-        job[Role::Output] = Some(self.operand(out, self.operation.ranks()[1]));
+        job[Role::Output] = Some(self.operand(out, self.operation.result_rank()));
+        if self.options.scaled {
+            let exponents = self.exponents.as_ref().ok_or(Error::Missing { argument: "exponent" })?;
+            expect_writable("exponent", exponents, &self.exponents_shape(), DType::Int64)?;
+            job[Role::Exponents] = Some(self.operand(exponents, 0));
+        }
         job.merge_batch_axes();
         Ok(job)
     }
@@ -87,9 +115,9 @@ impl<'a> Checked<'a> {
         if self.dtype == DType::Int64 {
             return Err(Error::IntegerGradient);
         }
-        let shape = self.output_shape();
-        expect("grad", grad, &shape, self.dtype)?;
-        output.map_or(Ok(()), |output| expect("output", output, &shape, self.dtype))?;
+        let (shape, dtype) = (self.output_shape(), self.output_dtype());
+        expect("grad", grad, &shape, dtype)?;
+        output.map_or(Ok(()), |output| expect("output", output, &shape, dtype))?;
         for (gradient, input) in gradients.each().into_iter().zip(self.inputs.each()) {
             match (gradient, input) {
                 (Some(gradient), Some(input)) => {
@@ -106,22 +134,26 @@ impl<'a> Checked<'a> {
         }
 
         // An output that was rounded to half precision would be rounded twice in the gradient.
-        let serves = !self.reduces() && gradients.factors.is_some() && self.dtype.working() == self.dtype;
-        let (mut job, rank) = (self.job(), self.operation.ranks()[1]);
+        let serves = gradients.factors.is_some() && dtype.working() == dtype && !self.operation.reduces();
+        let (mut job, rank) = (self.job(), self.operation.result_rank());
         job[Role::Grad] = Some(self.operand(grad, rank));
-        job[Role::Output] = output.filter(|_| serves).map(|output| self.operand(output, rank));
+        match (output.filter(|_| serves), Family::of(self.operation, &self.options), &self.exponents) {
+            (Some(output), Family::Linear, _) => job[Role::Output] = Some(self.operand(output, rank)),
+            (Some(output), Family::Scaled, Some(exponents)) => {
+                expect("exponent", exponents, &self.exponents_shape(), DType::Int64)?;
+                job[Role::Output] = Some(self.operand(output, rank));
+                job[Role::Exponents] = Some(self.operand(exponents, 0));
+            }
+            _ => {}
+        }
         self.enter(&mut job, [Role::FactorsGrad, Role::AddendsGrad, Role::InitialGrad], gradients);
         job.merge_batch_axes();
         Ok(job)
     }
 
-    /// Whether the output lacks the steps.
-    fn reduces(&self) -> bool {
-        self.operation == Operation::ChainMatmul
-    }
-
     fn job(&self) -> Job<'a> {
-        let mut job = Job::new(self.reduces(), self.options.exclusive && !self.reduces());
+        let reduces = self.operation.reduces();
+        let mut job = Job::new(reduces, self.options.exclusive && !reduces);
         self.enter(&mut job, [Role::Factors, Role::Addends, Role::Initial], &self.inputs);
         job
     }
@@ -147,7 +179,7 @@ impl<'a> Checked<'a> {
     /// Reverse is a negative stride. The left side is the right side on transposes.
     fn operand(&self, array: &Array<'a>, rank: usize) -> Operand<'a> {
         let (outer, own) = array.axes.split_at(array.axes.len() - rank);
-        let left = self.options.side == Side::Left || self.inputs.addends.is_some();
+        let left = self.options.side == Side::Left || matches!(self.operation, Operation::MatrixScan(_));
         let (rows, cols) = match *own {
             [rows, cols] if left => (cols, rows),
             [rows, cols] => (rows, cols),
@@ -160,6 +192,29 @@ impl<'a> Checked<'a> {
         let operand = Operand { data: array.data, dtype: array.dtype, axes, rows, cols, borrow: PhantomData };
         if self.options.reverse { operand.reversed() } else { operand }
     }
+}
+
+/// Not every operation has every type and option.
+fn expect_support(operation: Operation, options: &Options, dtype: DType, has_initial: bool) -> Result<()> {
+    use Operation::*;
+    let (is_product, is_real) =
+        (matches!(operation, Cummatmul | ChainMatmul), options.semiring == Semiring::Real);
+    let refused = [
+        ("a semiring", !is_real && (!is_product || options.scaled)),
+        ("scaling", options.scaled && !is_product && operation != Cumprod),
+        ("initial", has_initial && matches!(operation, Cumentropy | Entropy | LogGrowth)),
+    ];
+    if let Some((argument, _)) = refused.into_iter().find(|&(_, is_refused)| is_refused) {
+        return Err(Error::Unexpected { argument });
+    }
+    let expected = match Family::of(operation, options) {
+        Family::Linear => return Ok(()),
+        _ if dtype == DType::Int64 => "floating-point",
+        _ if dtype.parts() == 2 && !options.scaled && operation != LogGrowth => "real",
+        _ => return Ok(()),
+    };
+    let argument = operation.arguments().into_iter().flatten().next().expect("there is an input");
+    Err(Error::Kind { argument, dtype, expected })
 }
 
 fn expect(argument: &'static str, array: &Array, shape: &[usize], dtype: DType) -> Result<()> {

@@ -29,16 +29,18 @@ pub enum Role {
     Keep,
     /// With that, the state before each step that starts a sequence. Elsewhere it holds anything.
     Seeds,
+    /// The power of two that goes with each state of a scaled output.
+    Exponents,
 }
 
 impl Role {
     /// How many there are.
-    pub const COUNT: usize = 10;
+    pub const COUNT: usize = 11;
 }
 
 const ROLES: [Role; Role::COUNT] = {
     use Role::*;
-    [Factors, Addends, Output, FactorsGrad, AddendsGrad, Grad, Initial, InitialGrad, Keep, Seeds]
+    [Factors, Addends, Output, FactorsGrad, AddendsGrad, Grad, Initial, InitialGrad, Keep, Seeds, Exponents]
 };
 
 /// Either pass of `X[i] = X[i-1] @ A[i] + B[i]`. Its operands have the same batch axes.
@@ -84,14 +86,14 @@ impl<'a> Job<'a> {
     pub fn has_steps(&self, role: Role) -> bool {
         match role {
             Role::Initial | Role::InitialGrad => false,
-            Role::Output | Role::Grad => !self.reduces,
+            Role::Output | Role::Grad | Role::Exponents => !self.reduces,
             _ => true,
         }
     }
 
     pub fn writes(&self, role: Role) -> bool {
         matches!(role, Role::FactorsGrad | Role::AddendsGrad | Role::InitialGrad)
-            || (role == Role::Output && self[Role::Grad].is_none())
+            || (matches!(role, Role::Output | Role::Exponents) && self[Role::Grad].is_none())
     }
 
     /// The operand that stands for the steps, lanes and memory order of all.

@@ -28,7 +28,7 @@ pub use buffer::{Buffer, LINE, Scratch};
 pub use check::Checked;
 pub use job::{Job, Role};
 pub use operand::{Operand, Region, TIME, Walk};
-pub use options::{Inputs, Operation, Options, Route, Schedule, Side, State};
+pub use options::{Family, Inputs, Operation, Options, Route, Schedule, Semiring, Side, State};
 pub use outline::{Form, Lanes, Operands, Outline};
 pub use sequences::Sequences;
 pub use sweep::{Backward, Course, Forward, Leg, Sweep};

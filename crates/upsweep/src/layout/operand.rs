@@ -207,6 +207,15 @@ impl<'a> Operand<'a> {
         self
     }
 
+    /// With so many steps, which repeat its own if it has only one.
+    pub fn lasting(mut self, steps: usize) -> Self {
+        if self.steps() != steps {
+            assert!(self.steps() == 1);
+            self.axes[TIME] = Axis::new(steps, 0);
+        }
+        self
+    }
+
     /// With time running the other way.
     pub fn reversed(mut self) -> Self {
         self.data = self.data.wrapping_offset(self.axes[TIME].flip());

@@ -17,6 +17,16 @@ pub enum Operation {
     MatrixPowers(usize),
     /// `h[i] = A[i] @ h[i-1] + b[i]`
     MatrixScan(State),
+    /// `log(cumsum(exp(x)))`
+    Logcumsumexp,
+    /// The entropy of the softmax of every prefix.
+    Cumentropy,
+    /// That of the whole axis alone.
+    Entropy,
+    /// The logarithms on the triangular diagonal of every prefix product of matrices.
+    LogGrowth,
+    /// The log-likelihood of a hidden Markov model. Its emission probabilities stand in the addends' place.
+    HmmLogLikelihood,
 }
 
 impl Operation {
@@ -24,10 +34,13 @@ impl Operation {
     pub fn arguments(self) -> [Option<&'static str>; 2] {
         match self {
             Self::Cumprod => [Some("x"), None],
-            Self::Cumsum => [None, Some("x")],
+            Self::Cumsum | Self::Logcumsumexp => [None, Some("x")],
+            Self::Cumentropy | Self::Entropy => [None, Some("z")],
             Self::LinearScan => [Some("a"), Some("b")],
-            Self::Cummatmul | Self::ChainMatmul | Self::MatrixPowers(_) => [Some("A"), None],
-            Self::MatrixScan(_) => [Some("A"), Some("b")],
+            Self::Cummatmul | Self::ChainMatmul | Self::MatrixPowers(_) | Self::LogGrowth => {
+                [Some("A"), None]
+            }
+            Self::MatrixScan(_) | Self::HmmLogLikelihood => [Some("A"), Some("b")],
         }
     }
 
@@ -35,10 +48,33 @@ impl Operation {
     pub fn ranks(self) -> [usize; 2] {
         match self {
             Self::Cumprod | Self::Cumsum | Self::LinearScan => [0, 0],
-            Self::MatrixScan(State::Vector) => [2, 1],
+            Self::Logcumsumexp | Self::Cumentropy | Self::Entropy => [0, 0],
+            Self::MatrixScan(State::Vector) | Self::HmmLogLikelihood => [2, 1],
             _ => [2, 2],
         }
     }
+
+    /// How many trailing axes of the result stand for one state.
+    pub fn result_rank(self) -> usize {
+        self.ranks()[1] - usize::from(matches!(self, Self::LogGrowth | Self::HmmLogLikelihood))
+    }
+
+    /// Whether the result stands for the last state alone.
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::ChainMatmul | Self::Entropy | Self::HmmLogLikelihood)
+    }
+}
+
+/// What a product of matrices takes for its sums and its products.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Semiring {
+    /// `Σₖ Y[i, k] · A[k, j]`
+    #[default]
+    Real,
+    /// `log Σₖ exp(Y[i, k] + A[k, j])`, whose gradients are posterior marginals.
+    Log,
+    /// `maxₖ (Y[i, k] + A[k, j])`, whose gradients mark one best path.
+    Max,
 }
 
 /// What a matrix recurrence carries from step to step.
@@ -108,6 +144,36 @@ pub struct Options<'a> {
     pub schedule: Schedule,
     /// How a tree schedule is differentiated.
     pub route: Route,
+    /// Only `Cummatmul` and `ChainMatmul` take another than the real one.
+    pub semiring: Semiring,
+    /// Whether a product gives mantissas, with their exponents apart.
+    pub scaled: bool,
+}
+
+/// Which kernels serve a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// `X[i] = X[i-1] @ A[i] + B[i]`
+    Linear,
+    /// A product, with a power of two taken out of each state.
+    Scaled,
+    /// Sums of exponentials.
+    Logits,
+    /// Any other step with a matrix.
+    Chain,
+}
+
+impl Family {
+    /// That of `operation` with these options.
+    pub fn of(operation: Operation, options: &Options) -> Self {
+        match operation {
+            Operation::Logcumsumexp | Operation::Cumentropy | Operation::Entropy => Self::Logits,
+            Operation::LogGrowth | Operation::HmmLogLikelihood => Self::Chain,
+            _ if options.semiring != Semiring::Real => Self::Chain,
+            _ if options.scaled => Self::Scaled,
+            _ => Self::Linear,
+        }
+    }
 }
 
 /// One thing for each input of a call.

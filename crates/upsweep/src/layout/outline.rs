@@ -84,7 +84,10 @@ impl Outline {
         let Checked { dtype, shapes, .. } =
             Checked::with_sequences(operation, options, sequences, inputs.map(Form::at_null))?;
         let (options, inputs) = (Options { offsets: None, ..options }, inputs.map(Form::at_null));
-        Ok(Self(Checked { operation, options, inputs, dtype, shapes }))
+        let mut checked = Checked { operation, options, inputs, exponents: None, dtype, shapes };
+        checked.exponents =
+            options.scaled.then(|| Form::dense(DType::Int64, &checked.exponents_shape()).at_null());
+        Ok(Self(checked))
     }
 
     /// Which scan is taken.
@@ -109,12 +112,17 @@ impl Outline {
 
     /// The type of the result, and of its upstream gradient.
     pub fn dtype(&self) -> DType {
-        self.0.dtype
+        self.0.output_dtype()
     }
 
     /// The shape of the result, and of its upstream gradient.
     pub fn output_shape(&self) -> Shape {
         self.0.output_shape()
+    }
+
+    /// That of a scaled result's exponents, which are dense.
+    pub fn exponents_shape(&self) -> Shape {
+        self.0.exponents_shape()
     }
 
     /// The shape of a state for each step.

@@ -1,6 +1,6 @@
 //! The shapes that each operation takes and gives.
 
-use super::{Array, Inputs, Operation, Options, Shape, Side, State};
+use super::{Array, Inputs, Operation, Options, Shape, Side};
 use crate::error::{Error, Result};
 
 /// The shapes of a call whose inputs agree with each other.
@@ -22,7 +22,8 @@ impl Shapes {
         let [factor_rank, state_rank] = operation.ranks();
         let [factors, addends, initial] = inputs.each().map(|array| array.map(Array::shape));
         let (mut outer, factor) = split(factors.as_deref().unwrap_or_default(), factor_rank);
-        let stacked = matches!(operation, Operation::Cummatmul | Operation::ChainMatmul);
+        let stacked =
+            matches!(operation, Operation::Cummatmul | Operation::ChainMatmul | Operation::LogGrowth);
         if factor_rank > 0 && (factor.len() < 2 || factor[0] != factor[1] || (stacked && outer.is_empty())) {
             let expected = if stacked { "(..., N, D, D)" } else { "(..., D, D)" };
             return Err(Error::NotSquare { shape: factors.unwrap_or_default().to_vec(), expected });
@@ -48,8 +49,11 @@ impl Shapes {
                 outer.push(n);
                 outer.len() - 1
             }
-            (Operation::MatrixScan(kind), Some(b)) => {
-                let default = if kind == State::Vector { -2 } else { -3 };
+            (Operation::Cumentropy | Operation::Entropy, _) => {
+                scan_axis("z", options.axis.unwrap_or(-1), &outer, 0)?
+            }
+            (_, Some(b)) if state_rank > 0 => {
+                let default = -1 - state_rank.cast_signed();
                 outer.len() + state_rank + scan_axis("b", options.axis.unwrap_or(default), b, state_rank)?
                     - b.len()
             }

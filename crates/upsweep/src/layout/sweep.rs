@@ -5,10 +5,11 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::Operand;
+use crate::algebra::DType;
 
 /// Consecutive steps of a pass, each of which multiplies the state and adds to it.
 /// Its operands all have the same length.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Leg<'a> {
     /// `None` is the identity.
     pub factors: Option<Operand<'a>>,
@@ -22,10 +23,12 @@ pub struct Leg<'a> {
     pub gradients: Option<Operand<'a>>,
     /// See [`Role::Keep`](super::Role::Keep).
     pub keep: Option<Operand<'a>>,
+    /// Where the exponent of each state goes, if `states` takes mantissas, and the type that those are rounded to.
+    pub exponents: Option<(Operand<'a>, DType)>,
 }
 
 impl<'a> Leg<'a> {
-    /// All but `keep`.
+    /// All but `keep` and `exponents`.
     pub fn operands(&self) -> impl DoubleEndedIterator<Item = &Operand<'a>> + Clone {
         [&self.factors, &self.addends, &self.states, &self.gradients, &self.prefixes].into_iter().flatten()
     }
@@ -36,7 +39,7 @@ impl<'a> Leg<'a> {
 }
 
 /// What a pass does at each step, beyond what its operands say.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Course {
     /// Factors are conjugated and transposed, and a state of zero adds nothing, even against NaN.
     pub backward: bool,
@@ -70,6 +73,11 @@ pub struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
+    /// A pass over numbers, for an algebra that knows its own course.
+    pub fn of_numbers(first: Option<Operand<'a>>, legs: &[Leg<'a>], last: Option<Operand<'a>>) -> Self {
+        Self { course: Course::default(), first, legs: legs.into(), last, rows: 1 }
+    }
+
     /// An operand of the first leg that stands for the lanes, columns, type and memory order of all.
     pub fn lead(&self) -> &Operand<'a> {
         Operand::lead(self.legs[0].operands())
@@ -141,7 +149,7 @@ impl<'a> Forward<'a> {
 
     pub fn sweep(&self) -> Sweep<'a> {
         let Self { factors, addends, initial: first, keep, seeds: prefixes, states, last, .. } = self.clone();
-        let legs = smallvec![Leg { factors, addends, prefixes, states, gradients: None, keep }];
+        let legs = smallvec![Leg { factors, addends, prefixes, states, keep, ..Leg::default() }];
         Sweep { course: self.course(false), first, legs, last, rows: self.rows() }
     }
 
@@ -250,7 +258,7 @@ impl<'a> Backward<'a> {
             // A sum's first step may have no operand at all, yet its length must be known.
             let unknown = factors.is_none() && states.is_none() && addends.is_none();
             let zeros = self.forward.addends.as_ref().filter(|_| unknown).map(|b| b.during(steps).zeros());
-            Leg { factors, addends: addends.or(zeros), prefixes, states, gradients, keep }
+            Leg { factors, addends: addends.or(zeros), prefixes, states, gradients, keep, exponents: None }
         };
         let end = self.forward.steps();
         let (head, rest) = (0..end.min(1), end.min(1)..end);

@@ -5,7 +5,7 @@ use super::ragged;
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::{DefaultFloatMode, clear, copy_operand, sum_into};
-use crate::layout::{Array, Checked, Inputs, Job, Operand, Operation, Options, Role, Scratch, Shape};
+use crate::layout::{Array, Checked, Family, Inputs, Job, Operand, Operation, Options, Role, Scratch, Shape};
 
 /// From this size on, so many lanes that share their factors are faster as the rows of one product.
 const SMALLEST_SHARED_FACTOR: usize = 8;
@@ -22,9 +22,21 @@ impl<'a> Call<'a> {
         Checked::new(operation, options, inputs).map(Self)
     }
 
+    /// Gives a scaled product its `i64` exponents, which overlap no other array of the call.
+    /// [`Self::forward`] writes them, and [`Self::backward`] reads them beside its `output`.
+    pub fn with_exponents(mut self, exponents: Array<'a>) -> Self {
+        self.0.exponents = Some(exponents);
+        self
+    }
+
+    /// The shape of those: that of the result, without a matrix's own axes.
+    pub fn exponents_shape(&self) -> Shape {
+        self.0.exponents_shape()
+    }
+
     /// The type of the result, and of its upstream gradient.
     pub fn dtype(&self) -> DType {
-        self.0.dtype
+        self.0.output_dtype()
     }
 
     /// The inputs, whose shapes and types are those of their gradients.
@@ -43,6 +55,7 @@ impl<'a> Call<'a> {
         let (mut saved, mut separate) = (Scratch::default(), Scratch::default());
         let mut job: Job = self.0.forward(out)?;
         if out.is_empty() {
+            self.0.exponents.iter().for_each(|exponents| clear(&Operand::of_numbers(exponents)));
             return Ok(());
         }
         let _mode = DefaultFloatMode::enter();
@@ -84,13 +97,16 @@ impl<'a> Call<'a> {
         let [mut a, mut b, mut c, mut d]: [Scratch; 4] = Default::default();
         let mut job: Job = self.0.backward(grad, output, gradients)?;
         let _mode = DefaultFloatMode::enter();
-        if grad.is_empty() {
+        // No step reaches the gradients, though an input that is broadcast along time has one.
+        if grad.is_empty() || job.lead().steps() == 0 {
             gradients.each().into_iter().flatten().for_each(|gradient| clear(&Operand::of_numbers(gradient)));
+        }
+        if grad.is_empty() {
             return Ok(());
         }
 
         // A gradient that repeats is a sum. It starts from zero, and is rounded to half precision last.
-        let (dtype, mut rounded) = (self.dtype().working(), Vec::new());
+        let (dtype, mut rounded) = (self.0.dtype.working(), Vec::new());
         for (role, scratch) in
             [(Role::FactorsGrad, &mut a), (Role::AddendsGrad, &mut b), (Role::InitialGrad, &mut c)]
         {
@@ -118,10 +134,11 @@ impl<'a> Call<'a> {
             job.unpack(count, len);
             sequences = None;
         }
-        if job.state().1 >= SMALLEST_SHARED_FACTOR {
+        let Checked { operation, options, dtype, .. } = &self.0;
+        if job.state().1 >= SMALLEST_SHARED_FACTOR && Family::of(*operation, options) == Family::Linear {
             job.fold_lanes_into_rows(FEWEST_SHARING_LANES);
         }
-        let method = Method::new(&job, self.dtype(), &self.0.options);
+        let method = Method::new(&job, *operation, *dtype, options);
         if let Some(sequences) = sequences {
             return ragged::run(&method, &job, sequences);
         }

@@ -10,12 +10,16 @@ use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
 use crate::kernel::{Lookahead, Real, Tile, Tiles};
-use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, TIME};
+use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, Sweep, TIME};
 use crate::schedule::{Algebra, Summarize};
 
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
-    let exclusive = pass.exclusive;
-    in_best_layout!(&pass.sweep(), Schedule::Auto, Product { exclusive })
+    sweep::<T>(&pass.sweep(), Schedule::Auto)
+}
+
+pub fn sweep<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
+    let exclusive = sweep.course.exclusive;
+    in_best_layout!(sweep, schedule, Product { exclusive })
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {

@@ -1,10 +1,14 @@
 //! The choice of kernels for a pass.
 
-use super::{SHORTEST_RUN, affine, broadcast, cumprod, integer, matmul, prefixes, trees};
+use super::{
+    SHORTEST_RUN, affine, broadcast, chains, cumprod, integer, logits, matmul, prefixes, scaled, trees,
+};
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::Real;
-use crate::layout::{Backward, Forward, Job, Options, Role, Route, Schedule, Sweep};
+use crate::layout::{
+    Backward, Family, Forward, Job, Operation, Options, Role, Route, Schedule, Semiring, Sweep,
+};
 
 /// Setting up a task takes as long as scanning a few thousand numbers side by side.
 const SMALLEST_TASK: usize = 8192;
@@ -12,6 +16,9 @@ const SMALLEST_TASK: usize = 8192;
 /// What decides how the passes of one call are run.
 #[derive(Clone, Copy, Debug)]
 pub struct Method {
+    operation: Operation,
+    family: Family,
+    semiring: Semiring,
     dtype: DType,
     schedule: Schedule,
     route: Route,
@@ -30,17 +37,29 @@ macro_rules! in_working_type {
 }
 
 impl Method {
-    pub fn new(job: &Job, dtype: DType, &Options { schedule, route, .. }: &Options) -> Self {
+    pub fn new(job: &Job, operation: Operation, dtype: DType, options: &Options) -> Self {
+        let (Options { schedule, route, semiring, .. }, family) = (*options, Family::of(operation, options));
+        // Only the linear family has trees.
+        let schedule = if family != Family::Linear && schedule.is_tree() { Schedule::Auto } else { schedule };
         let sums = [Role::FactorsGrad, Role::AddendsGrad]
             .map(|role| job[role].as_ref().is_some_and(|g| g.repeats()));
         let (numbers, affine) = (job.state() == (1, 1), job[Role::Addends].is_some());
-        Self { dtype, schedule, route, numbers, affine, sums }
+        Self { operation, family, semiring, dtype, schedule, route, numbers, affine, sums }
     }
 
     pub fn run(&self, job: &Job) -> Result<()> {
-        match job[Role::Grad] {
-            None => self.forward(&job.forward()),
-            Some(_) => self.backward(&job.backward()),
+        let Self { operation, dtype, schedule, .. } = *self;
+        match (self.family, &job[Role::Grad]) {
+            (Family::Linear, None) => self.forward(&job.forward()),
+            (Family::Linear, Some(_)) => self.backward(&job.backward()),
+            (Family::Scaled, None) => in_working_type!(dtype, scaled::forward(job, schedule)),
+            (Family::Scaled, Some(_)) => {
+                // Whatever the schedule, only this one keeps a gradient of numbers in range.
+                let plain = Self { schedule: if self.numbers { Schedule::Auto } else { schedule }, ..*self };
+                in_working_type!(dtype, scaled::backward(job, schedule, &|pass| plain.backward(pass)))
+            }
+            (Family::Logits, _) => in_working_type!(dtype, logits::run(job, operation, schedule)),
+            (Family::Chain, _) => chains::run(job, operation, self.semiring, self.sums),
         }
     }
 
@@ -72,6 +91,7 @@ impl Method {
     pub fn restarts(&self, job: &Job) -> bool {
         let suits = match self.dtype {
             DType::Int64 => false,
+            _ if self.family != Family::Linear => false,
             _ if self.numbers => true,
             dtype => in_working_type!(dtype, matmul::restarts(job)),
         };

@@ -12,12 +12,15 @@
 mod affine;
 mod broadcast;
 mod call;
+mod chains;
 mod cumprod;
 mod integer;
+mod logits;
 mod matmul;
 mod method;
 mod prefixes;
 mod ragged;
+mod scaled;
 mod trees;
 
 pub use call::Call;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Algebra;
 use super::plan::Plan;
 use crate::error::Result;
-use crate::kernel::{Layout, Lookahead, Tile, Tiles};
+use crate::kernel::{Exponents, Layout, Lookahead, Tile, Tiles};
 use crate::layout::{Buffer, Leg, Region, Sweep};
 
 /// Runs `algebra` over `sweep`, which has at least one lane, without splitting time.
@@ -110,6 +110,7 @@ pub fn gather<'a, L: Layout>(leg: &Leg<'a>, at: &Region, buffers: &'a mut Buffer
         states: leg.states.as_ref().map(|operand| Tile::room_for(&operand.block(at), states)),
         gradients: leg.gradients.as_ref().map(|operand| Tile::room_for(&operand.block(at), gradients)),
         keep: leg.keep.as_ref().map(|operand| operand.block(at)),
+        exponents: leg.exponents.as_ref().map(|(to, dtype)| Exponents::new(to.block(at), *dtype)),
         groups: at.groups.len,
         steps: at.steps,
     }

@@ -11,10 +11,16 @@ pub trait Kind {
 /// An operation along an axis of its input.
 pub trait Along: Kind {}
 
-/// One that gives every prefix.
+/// One that can start from a state of the caller's.
+pub trait Seeded: Along {}
+
+/// One that gives a result for every prefix.
 pub trait Prefixes: Along {}
 
-/// A product of matrices.
+/// A product.
+pub trait Products: Seeded {}
+
+/// An operation on a product of matrices.
 pub trait Matrices: Along {}
 
 macro_rules! kinds {
@@ -32,12 +38,18 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Cumprod, cumprod: D, Along, Prefixes;
-    Cumsum, cumsum: D, Along, Prefixes;
-    LinearScan, linear_scan: D, Along, Prefixes;
-    MatrixScan, matrix_scan: D, Along, Prefixes;
-    Cummatmul, cummatmul: D, Along, Prefixes, Matrices;
-    ChainMatmul, chain_matmul: D::Smaller, Along, Matrices;
-    RaggedChainMatmul, chain_matmul: D, Along, Matrices;
+    Cumprod, cumprod: D, Along, Seeded, Prefixes, Products;
+    Cumsum, cumsum: D, Along, Seeded, Prefixes;
+    LinearScan, linear_scan: D, Along, Seeded, Prefixes;
+    MatrixScan, matrix_scan: D, Along, Seeded, Prefixes;
+    Cummatmul, cummatmul: D, Along, Seeded, Prefixes, Products, Matrices;
+    ChainMatmul, chain_matmul: D::Smaller, Along, Seeded, Products, Matrices;
+    RaggedChainMatmul, chain_matmul: D, Along, Seeded, Products, Matrices;
+    Logcumsumexp, logcumsumexp: D, Along, Seeded, Prefixes;
+    Cumentropy, cumentropy: D, Along, Prefixes;
+    Entropy, entropy: D::Smaller, Along;
+    LogGrowth, log_growth: D::Smaller, Along, Matrices;
+    HmmLogLikelihood, hmm_log_likelihood: <D::Smaller as Dimension>::Smaller, Along, Seeded;
+    RaggedHmmLogLikelihood, hmm_log_likelihood: D::Smaller, Along, Seeded;
     MatrixPowers, matrix_powers: D::Larger;
 }

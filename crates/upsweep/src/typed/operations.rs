@@ -1,6 +1,7 @@
 //! The built-in operations.
 
 use ndarray::{AsArray, Dimension};
+use num_traits::Float;
 
 use super::{Scan, kind};
 use crate::algebra::Element;
@@ -111,4 +112,75 @@ pub fn matrix_scan<'a, T: Element, D: Dimension>(
     gates: impl AsArray<'a, T, D>,
 ) -> Scan<'a, kind::MatrixScan, T> {
     Scan::new(Operation::MatrixScan(State::Vector), Some(gates.into().into_dyn()))
+}
+
+/// `log(cumsum(exp(x)))` of real numbers, whatever their range. One of `-∞` is masked: it adds nothing,
+/// and its gradient is 0.
+///
+/// ```
+/// let sums = upsweep::logcumsumexp().apply(&[f64::NEG_INFINITY, 0.0, 5000.0])?;
+/// assert_eq!(sums.to_vec(), [f64::NEG_INFINITY, 0.0, 5000.0]);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn logcumsumexp<'a, T: Element>() -> Scan<'a, kind::Logcumsumexp, T> {
+    Scan::new(Operation::Logcumsumexp, None)
+}
+
+/// The entropy in nats of the softmax of real logits, along the last axis unless another is set.
+/// It keeps its relative accuracy when one logit dominates.
+///
+/// ```
+/// let entropy = upsweep::entropy().apply(&[0.0_f32, -50.0])?.into_scalar();
+/// assert!((entropy / (51.0 * (-50.0_f32).exp()) - 1.0).abs() < 1e-6);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn entropy<'a, T: Element>() -> Scan<'a, kind::Entropy, T> {
+    Scan::new(Operation::Entropy, None)
+}
+
+/// The [`entropy`] of every prefix of the logits.
+///
+/// ```
+/// assert_eq!(upsweep::cumentropy().apply(&[3.0, 3.0])?.to_vec(), [0.0, 2.0_f64.ln()]);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn cumentropy<'a, T: Element>() -> Scan<'a, kind::Cumentropy, T> {
+    Scan::new(Operation::Cumentropy, None)
+}
+
+/// `log |diag R|` of the QR factorisation of every prefix product, or of its transpose on the right side.
+/// It is found by one QR after another, so small directions survive. Over N it gives Lyapunov exponents.
+///
+/// The result is real, so complex matrices take [`raw::Call`](crate::raw::Call).
+///
+/// ```
+/// use upsweep::{log_growth, ndarray::array};
+///
+/// let step = array![[2.0, 0.0], [1.0, 0.5]];
+/// let growth = log_growth().apply(step.broadcast((5000, 2, 2)).unwrap())?;
+/// assert!((growth[[4999, 1]] / 5000.0 - 0.5_f64.ln()).abs() < 1e-12);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn log_growth<'a, T: Element + Float>() -> Scan<'a, kind::LogGrowth, T> {
+    Scan::new(Operation::LogGrowth, None)
+}
+
+/// The log-likelihood of a hidden Markov model, to be applied to `b` of shape `(…, N, D)`: the probability of
+/// each observation in each state.
+///
+/// `transitions` broadcast to `(…, N, D, D)`. Each leads from the state in its row into the step that it is at,
+/// so the first is not used. [`Scan::initial`] is the distribution of the first state, or else that is uniform.
+///
+/// ```
+/// use upsweep::{hmm_log_likelihood, ndarray::array};
+///
+/// let (swaps, emitted) = (array![[0.0, 1.0], [1.0, 0.0]], array![[0.5, 0.0], [1.0, 0.25]]);
+/// let found = hmm_log_likelihood(&swaps).initial(&[1.0, 0.0]).apply(&emitted)?.into_scalar();
+/// assert!((found - 0.125_f64.ln()).abs() < 1e-15);
+/// # Ok::<(), upsweep::Error>(())
+/// ```
+pub fn hmm_log_likelihood<'a, T: Element, D: Dimension>(
+    transitions: impl AsArray<'a, T, D>,
+) -> Scan<'a, kind::HmmLogLikelihood, T> {
+    Scan::new(Operation::HmmLogLikelihood, Some(transitions.into().into_dyn()))
 }

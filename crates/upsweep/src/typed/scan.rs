@@ -8,7 +8,7 @@ use super::arrays::{Fresh, read, write};
 use super::kind;
 use crate::algebra::Element;
 use crate::error::Result;
-use crate::layout::{Array, Inputs, Operation, Options, Route, Schedule, Side, State};
+use crate::layout::{Array, Inputs, Operation, Options, Route, Schedule, Semiring, Side, State};
 use crate::ops::Call;
 
 /// An operation `K` on elements `T`, with its options.
@@ -110,7 +110,19 @@ impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
         })
     }
 
-    fn call<'c>(&'c self, input: Array<'c>) -> Result<Call<'c>> {
+    pub(super) fn scaled(&self) -> Self {
+        let Self { operation, options, gates, initial, .. } = self;
+        let options = Options { scaled: true, ..*options };
+        Self {
+            operation: *operation,
+            options,
+            gates: gates.clone(),
+            initial: initial.clone(),
+            kind: PhantomData,
+        }
+    }
+
+    pub(super) fn call<'c>(&'c self, input: Array<'c>) -> Result<Call<'c>> {
         let inputs = self.inputs(input, self.gates.as_ref().map(read), self.initial.as_ref().map(read));
         Call::new(self.operation, self.options, inputs)
     }
@@ -124,7 +136,7 @@ impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
     }
 }
 
-impl<'a, K: kind::Along, T: Element> Scan<'a, K, T> {
+impl<K: kind::Along, T: Element> Scan<'_, K, T> {
     /// The axis to scan; a negative one counts from the end. Numbers need one unless they are
     /// 1-D. Otherwise it is the one before the state's own axes, unless set.
     pub fn axis(mut self, axis: isize) -> Self {
@@ -135,22 +147,6 @@ impl<'a, K: kind::Along, T: Element> Scan<'a, K, T> {
     /// Whether to scan from the far end. The result stays in index order.
     pub fn reverse(mut self, reverse: bool) -> Self {
         self.options.reverse = reverse;
-        self
-    }
-
-    /// The state before the first element. It broadcasts to the result without its scan axis,
-    /// or with offsets to one entry for each sequence along that axis.
-    /// For products of matrices it may be `(M, D)`, or `(D, M)` on the left side, which costs O(MD²) a step.
-    ///
-    /// ```
-    /// use upsweep::{chain_matmul, ndarray::array};
-    ///
-    /// let (start, steps) = (array![[1.0, 0.0]], array![[[0.5, 0.5], [0.0, 1.0]], [[0.5, 0.5], [0.0, 1.0]]]);
-    /// assert_eq!(chain_matmul().initial(&start).apply(&steps)?, array![[0.25, 0.75]]);
-    /// # Ok::<(), upsweep::Error>(())
-    /// ```
-    pub fn initial<D: Dimension>(mut self, initial: impl AsArray<'a, T, D>) -> Self {
-        self.initial = Some(initial.into().into_dyn());
         self
     }
 
@@ -167,20 +163,39 @@ impl<'a, K: kind::Along, T: Element> Scan<'a, K, T> {
     }
 }
 
-impl<'a, T: Element> Scan<'a, kind::ChainMatmul, T> {
-    /// Chains that are packed along the axis, by offsets that rise from 0 to its length.
-    /// The result keeps the axis, with one product for each chain.
-    pub fn offsets(self, offsets: &'a [usize]) -> Scan<'a, kind::RaggedChainMatmul, T> {
-        let Self { operation, options, gates, initial, .. } = self;
-        Scan {
-            operation,
-            options: Options { offsets: Some(offsets), ..options },
-            gates,
-            initial,
-            kind: PhantomData,
-        }
+impl<'a, K: kind::Seeded, T: Element> Scan<'a, K, T> {
+    /// The state before the first element. It broadcasts to the result without its scan axis,
+    /// or with offsets to one entry for each sequence along that axis.
+    /// For products of matrices it may be `(M, D)`, or `(D, M)` on the left side, which costs O(MD²) a step.
+    ///
+    /// ```
+    /// use upsweep::{chain_matmul, ndarray::array};
+    ///
+    /// let (start, steps) = (array![[1.0, 0.0]], array![[[0.5, 0.5], [0.0, 1.0]], [[0.5, 0.5], [0.0, 1.0]]]);
+    /// assert_eq!(chain_matmul().initial(&start).apply(&steps)?, array![[0.25, 0.75]]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn initial<D: Dimension>(mut self, initial: impl AsArray<'a, T, D>) -> Self {
+        self.initial = Some(initial.into().into_dyn());
+        self
     }
 }
+
+macro_rules! ragged_reductions {
+    ($($kind:ident => $ragged:ident),*) => {$(
+        impl<'a, T: Element> Scan<'a, kind::$kind, T> {
+            /// Sequences that are packed along the axis, by offsets that rise from 0 to its length.
+            /// The result keeps the axis, with one entry for each.
+            pub fn offsets(self, offsets: &'a [usize]) -> Scan<'a, kind::$ragged, T> {
+                let Self { operation, options, gates, initial, .. } = self;
+                let options = Options { offsets: Some(offsets), ..options };
+                Scan { operation, options, gates, initial, kind: PhantomData }
+            }
+        }
+    )*};
+}
+
+ragged_reductions!(ChainMatmul => RaggedChainMatmul, HmmLogLikelihood => RaggedHmmLogLikelihood);
 
 impl<T: Element> Scan<'_, kind::MatrixScan, T> {
     /// Whether `b` holds vectors or matrices.
@@ -225,6 +240,25 @@ impl<K: kind::Matrices, T: Element> Scan<'_, K, T> {
     /// `.reverse(true).side(Side::Left)`.
     pub fn side(mut self, side: Side) -> Self {
         self.options.side = side;
+        self
+    }
+}
+
+impl<K: kind::Matrices + kind::Products, T: Element> Scan<'_, K, T> {
+    /// What stands for the sums and products of real entries. An entry of `-∞` forbids its step.
+    ///
+    /// ```
+    /// use upsweep::{Semiring, chain_matmul, ndarray::array};
+    ///
+    /// let (start, scores) = (array![[0.0, -9.0]], array![[[1.0, 2.0], [0.0, 0.0]], [[5.0, 0.0], [3.0, 0.0]]]);
+    /// let best = chain_matmul().semiring(Semiring::Max).initial(&start).record(&scores)?;
+    /// assert_eq!(best.output(), array![[6.0, 2.0]]);
+    /// let path = best.backward(&array![[1.0, 0.0]])?.input;
+    /// assert_eq!(path, array![[[1.0, 0.0], [0.0, 0.0]], [[1.0, 0.0], [0.0, 0.0]]]);
+    /// # Ok::<(), upsweep::Error>(())
+    /// ```
+    pub fn semiring(mut self, semiring: Semiring) -> Self {
+        self.options.semiring = semiring;
         self
     }
 }

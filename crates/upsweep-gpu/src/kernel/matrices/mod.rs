@@ -12,7 +12,8 @@ use storage::{Board, Deal, Hand, entry};
 use task::Task;
 
 use super::Real;
-use super::arguments::{Arguments, Port};
+use super::arguments::{Arguments, Port, View};
+use super::mantissas::store_wide;
 use super::monoid::is_nonzero;
 use super::wide::Wide;
 
@@ -53,12 +54,14 @@ pub struct Matrices {
     pub summarizes: bool,
     /// Whether the factors and addends are such summaries.
     pub reads_summaries: bool,
+    /// Whether `States`, `Last` and `Carries` hold wide numbers.
+    pub scaled: bool,
 }
 
 impl Matrices {
-    /// Whether each entry has an exponent of its own. In memory it is the next float.
+    /// Whether each entry has an exponent of its own.
     pub fn is_wide(self) -> bool {
-        self.summarizes || self.reads_summaries
+        self.summarizes || self.reads_summaries || self.scaled
     }
 
     /// An odd distance between rows keeps the entries of a column in different banks.
@@ -70,11 +73,7 @@ impl Matrices {
 /// Readies an entry of a factor or an addend, once its load has arrived.
 #[cube]
 fn taken(value: Wide, #[comptime] matrices: Matrices) -> Wide {
-    if comptime![matrices.summarizes && !matrices.reads_summaries] {
-        Wide::new(value.mantissa)
-    } else {
-        value
-    }
+    if comptime![matrices.is_wide() && !matrices.reads_summaries] { Wide::new(value.mantissa) } else { value }
 }
 
 #[cube]
@@ -83,8 +82,17 @@ fn add(x: Wide, y: Wide, #[comptime] matrices: Matrices) -> Wide {
 }
 
 #[cube]
-fn rounded(x: Wide, #[comptime] matrices: Matrices) -> Real {
-    if comptime![matrices.is_wide()] { x.normal().round() } else { x.mantissa }
+fn store(view: &mut View, step: usize, row: usize, col: usize, x: Wide, #[comptime] matrices: Matrices) {
+    if comptime![matrices.scaled || matrices.summarizes] {
+        store_wide(view, step, row, col, x);
+    } else {
+        view.store::<Real>(
+            step,
+            row,
+            col,
+            if matrices.reads_summaries { x.normal().round() } else { x.mantissa },
+        );
+    }
 }
 
 #[cube]
@@ -179,7 +187,7 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
                     next = add(next, addend.get(index), matrices);
                 }
                 let shown = if matrices.shows_before { state.get(index) } else { next };
-                states.store::<Real>(task.first + passed, row, col, rounded(shown, matrices));
+                store(&mut states, task.first + passed, row, col, shown, matrices);
                 state.set(index, if comptime![matrices.is_wide()] { next.normal() } else { next });
             }
         }
@@ -190,14 +198,12 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
     for index in 0..share {
         let (row, col, exists) = task.entry(index, matrices);
         if exists {
-            let value = state.get(index);
-            if matrices.summarizes {
-                let record = task.sequence * arguments.chunks + task.chunk;
-                last.store::<Real>(record, row, 2 * col, value.mantissa);
-                last.store::<i32>(record, row, 2 * col + 1, value.exponent);
+            let record = if matrices.summarizes {
+                task.sequence * arguments.chunks + task.chunk
             } else {
-                last.store::<Real>(task.sequence, row, col, rounded(value, matrices));
-            }
+                task.sequence
+            };
+            store(&mut last, record, row, col, state.get(index), matrices);
         }
     }
 }

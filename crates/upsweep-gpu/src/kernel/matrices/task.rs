@@ -6,6 +6,7 @@ use super::storage::{Board, Deal, Hand, entry};
 use super::{Matrices, UNROLLED};
 use crate::kernel::Real;
 use crate::kernel::arguments::{Arguments, Port, View};
+use crate::kernel::mantissas::load_wide;
 use crate::kernel::monoid::is_nonzero;
 use crate::kernel::sequences::boundary;
 use crate::kernel::wide::{Wide, real};
@@ -154,9 +155,10 @@ impl Task {
         for index in 0..comptime![deal.share()] {
             let (row, col, exists) = self.entry(index, matrices);
             let mut value = identity(row, col, comptime![matrices.from_identity || matrices.summarizes]);
+            let record = self.sequence * arguments.chunks + self.chunk;
             if exists & comptime![!matrices.summarizes] {
                 if self.chunk > 0 {
-                    value = carries.load::<Real>(self.sequence * arguments.chunks + self.chunk, row, col);
+                    value = carries.load::<Real>(record, row, col);
                 } else if initial.exists() {
                     value = initial.load::<Real>(self.sequence, row, col);
                 }
@@ -165,6 +167,11 @@ impl Task {
                 index,
                 if comptime![matrices.is_wide()] { Wide::new(value) } else { Wide::plain(value) },
             );
+            if comptime![matrices.scaled && !matrices.summarizes] {
+                if exists & (self.chunk > 0) {
+                    state.set(index, load_wide(&carries, record, row, col));
+                }
+            }
         }
         state
     }
@@ -205,8 +212,7 @@ fn identity(row: usize, col: usize, #[comptime] is_wanted: bool) -> Real {
 #[cube]
 fn load(view: &View, step: usize, row: usize, col: usize, #[comptime] matrices: Matrices) -> Wide {
     if matrices.reads_summaries {
-        let exponent = i32::cast_from(view.load::<Real>(step, row, 2 * col + 1));
-        Wide { mantissa: view.load::<Real>(step, row, 2 * col), exponent }
+        load_wide(view, step, row, col)
     } else {
         Wide::plain(view.load::<Real>(step, row, col))
     }

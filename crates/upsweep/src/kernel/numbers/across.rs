@@ -8,6 +8,7 @@ use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
+use crate::layout::Block;
 
 /// Steps between renormalisations of the running product.
 const SPAN: usize = 8;
@@ -19,6 +20,9 @@ const TAME: f64 = power_of_two(100);
 impl<T: Real> Kernels for Across<T> {
     fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
         match tiles.states {
+            Some(out) if tiles.exponents.is_some() => {
+                vectorized!(simd => multiply_apart(simd, products, tiles, out, exclusive))
+            }
             None => vectorized!(simd => multiply::<_, T, false>(simd, products, tiles, None, ahead)),
             Some(out) if exclusive => {
                 vectorized!(simd => multiply::<_, T, true>(simd, products, tiles, Some(out), ahead))
@@ -151,6 +155,36 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
         products.exponents[half] = normal.select(exponent, i64x8::splat(simd, 0)).to_array();
     }
     true
+}
+
+/// The same, with the exponent of each output apart.
+#[inline(always)]
+fn multiply_apart<S: Simd, T: Real>(
+    simd: S,
+    products: &mut [Products],
+    tiles: &Tiles<Across<T>>,
+    out: Tile<Across<T>>,
+    exclusive: bool,
+) {
+    let (x, exponents) = (tiles.factors(), tiles.exponents.expect("they are wanted"));
+    for step in 0..tiles.steps {
+        for (group, products) in products.iter_mut().enumerate() {
+            let (before, span) = (*products, [group, step, 1]);
+            if !multiply_span::<S, T, false>(simd, products, (x, None), 0, span, 0) {
+                products.multiply_scaled(&tiles.inputs(), group, step..step + 1, false);
+            }
+            let shown = if exclusive { &before } else { &*products };
+            let [low, high] = [0, T::HALVES - 1].map(
+                #[inline(always)]
+                |half| {
+                    let mantissas = f64x8::load_array(simd, shown.mantissas[half]);
+                    exponents.split(mantissas, i64x8::load_array(simd, shown.exponents[half]))
+                },
+            );
+            out.store([group, step, 0, 0, 0], T::narrow([low.0, high.0]));
+            exponents.store([group, step, 0], (Block::LANE, false), exponents.lanes(), [low.1, high.1]);
+        }
+    }
 }
 
 /// Zero below the normal range, and the largest power above it.

@@ -1,6 +1,6 @@
 //! Products of numbers that are contiguous in time, 16 steps at once.
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::{Adjoints, Kernels, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
@@ -9,7 +9,8 @@ use crate::kernel::pairs::{LOCKSTEP, Maps, Pairs, SPAN, Span, Steps, WHOLE, for_
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::Real;
 use crate::kernel::views::Runs;
-use crate::kernel::{Along, Lookahead, Tile, Tiles};
+use crate::kernel::{Along, Exponents, Lookahead, Tile, Tiles};
+use crate::layout::Block;
 
 /// Factors are tame if they are zero, or so near 1 that those in lockstep multiply to within
 /// 2 to this power or its negative.
@@ -21,12 +22,17 @@ const NEAR: i64 = 60;
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
         match tiles.keep {
-            Some(_) => vectorized!(simd => Pairs(simd).forward::<T, true>(products, tiles, exclusive)),
-            None if tiles.states.is_none() => {
-                vectorized!(simd => Pairs(simd).forward::<T, false>(products, &Tiles { states: None, ..*tiles }, false))
+            _ if tiles.exponents.is_some() => {
+                vectorized!(simd => Pairs(simd).forward::<T, false, true>(products, tiles, exclusive))
             }
-            None if exclusive => vectorized!(simd => Pairs(simd).forward::<T, false>(products, tiles, true)),
-            None => vectorized!(simd => Pairs(simd).forward::<T, false>(products, tiles, false)),
+            Some(_) => vectorized!(simd => Pairs(simd).forward::<T, true, false>(products, tiles, exclusive)),
+            None if tiles.states.is_none() => {
+                vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, &Tiles { states: None, ..*tiles }, false))
+            }
+            None if exclusive => {
+                vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, tiles, true))
+            }
+            None => vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, tiles, false)),
         }
     }
 
@@ -50,7 +56,7 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
 #[expect(clippy::needless_range_loop, reason = "each loop is one instruction of every span")]
 impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     #[inline(always)]
-    fn forward<T: Real, const RESTARTS: bool>(
+    fn forward<T: Real, const RESTARTS: bool, const SCALED: bool>(
         self,
         products: &mut [Products],
         tiles: &Tiles<Along<T, REVERSE>>,
@@ -59,6 +65,7 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
         let steps = tiles.steps;
         for group in self.in_memory_order(products.len()) {
             let (products, runs) = (&mut products[group], tiles.runs(group));
+            let runs = (runs, tiles.exponents.filter(|_| SCALED).map(|exponents| (exponents, group)));
             let (mut y, mut start) = (products.get(0), 0);
             while start < steps {
                 let len = (steps - start).min(WHOLE);
@@ -89,7 +96,7 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
     fn multiply<T: Real, const RESTARTS: bool, const N: usize>(
         self,
         y: &mut Scaled,
-        runs: Runs<T, REVERSE>,
+        (runs, exponents): (Runs<T, REVERSE>, Option<(Exponents, usize)>),
         steps: Steps,
         exclusive: bool,
     ) -> bool {
@@ -123,7 +130,11 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
             std::mem::swap(&mut total, &mut later);
         } else {
             outputs = self.products(&mut total, &maps, x, exclusive);
-            if apart != 0 && runs.states.is_some() {
+            if let Some((exponents, group)) = exponents {
+                for k in 0..N {
+                    outputs[k] = self.take_exponents(outputs[k], apart, (exponents, group), steps, k);
+                }
+            } else if apart != 0 && runs.states.is_some() {
                 // Two factors reach any exponent that can matter, and the first leaves the range
                 // only if both do.
                 let half = (apart / 2).clamp(-1023, 1023);
@@ -155,6 +166,25 @@ impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
         let (value, exponent) = if later[0] == 0.0 { (total[0], apart) } else { (later[0], 0) };
         *y = Scaled::new(value, exponent);
         true
+    }
+
+    /// Writes the exponents of the `k`th span of `steps`, whose products lack `apart`. Returns the mantissas.
+    #[inline(always)]
+    fn take_exponents(
+        self,
+        (first, second): Span<S>,
+        apart: i64,
+        (exponents, group): (Exponents, usize),
+        (start, len): Steps,
+        k: usize,
+    ) -> Span<S> {
+        let apart = i64x8::splat(self.0, apart);
+        let (first, second) = (exponents.split(first, apart), exponents.split(second, apart));
+        let (low, high) = if REVERSE { second.1.interleave(first.1) } else { first.1.interleave(second.1) };
+        // A span that falls lies at the start of its vectors all the same.
+        let len = len.saturating_sub(k * SPAN).min(SPAN);
+        exponents.store([group, start + k * SPAN, 0], (Block::STEP, REVERSE), len, [low, high]);
+        (first.0, second.0)
     }
 
     /// Takes `total` across the spans of `maps`, as `states` would with no addends.

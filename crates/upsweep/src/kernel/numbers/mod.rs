@@ -72,8 +72,13 @@ impl Products {
                 let (index, before) = ([group, step, 0, 0, 0, lane], self.get(lane));
                 let after = before * x.get(index).into();
                 self.set(lane, after);
-                if let Some(out) = out {
-                    out.set(index, if exclusive { before } else { after }.to_f64());
+                let shown = if exclusive { before } else { after };
+                match (out, tiles.exponents) {
+                    (Some(out), Some(exponents)) => {
+                        out.set(index, exponents.take([group, step, lane], shown))
+                    }
+                    (Some(out), None) => out.set(index, shown.to_f64()),
+                    _ => {}
                 }
             }
         }

@@ -1,0 +1,161 @@
+//! The forward algorithm of a hidden Markov model, `α[i] = (α[i-1] @ A[i]) * b[i]`, rescaled by powers of two.
+//!
+//! A state is `α` and then what it was before `b`, each padded to whole vectors, and then its exponent.
+
+use std::f64::consts::LN_2;
+use std::ops::Range;
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::{Chain, Step, load, store};
+use crate::algebra::{Scaled, power_of_two};
+
+/// A state is left alone while its sum is in this range, where its small entries have more room below them
+/// than beside a sum of 1. Otherwise its largest entry is given that exponent.
+const SETTLED: Range<f64> = 1.0..power_of_two(600);
+const EXPONENT: i64 = 500;
+
+#[derive(Clone)]
+pub struct Markov {
+    size: usize,
+    padded: usize,
+    /// The adjoint of the state before its emission.
+    pulled: Vec<f64>,
+}
+
+impl Markov {
+    pub fn new(size: usize) -> Self {
+        let padded = size.next_multiple_of(8);
+        Self { size, padded, pulled: vec![0.0; padded] }
+    }
+
+    /// Sets `state` to `moved * emitted`, with a power of two taken out. Returns its exponent.
+    #[inline(never)]
+    fn settle(&self, state: &mut [f64], moved: &[f64], emitted: impl Fn(usize) -> f64) -> f64 {
+        let entry = |index: usize| Scaled::from(moved[index]) * emitted(index).into();
+        let entries = (0..self.size).map(entry).filter(|entry| entry.mantissa != 0.0);
+        let taken = entries.map(|entry| entry.exponent - EXPONENT).max().unwrap_or(0);
+        (0..self.size).for_each(|index| state[index] = (entry(index) * Scaled::new(1.0, -taken)).to_f64());
+        taken as f64
+    }
+
+    /// Sets `N` vectors of `out`, from the entry `first`, to those of `state @ factor`.
+    #[inline(always)]
+    fn transit<S: Simd, const N: usize>(&self, simd: S, step: Step, first: usize, out: &mut [f64]) {
+        // Even and odd terms have sums of their own, which halves the chain.
+        let mut sums = [[f64x8::splat(simd, 0.0); N]; 2];
+        for (&weight, row) in step.before.iter().zip(step.factor.chunks_exact(self.size)) {
+            let [mut sum, other] = sums;
+            for (vector, sum) in sum.iter_mut().enumerate() {
+                *sum =
+                    if N == 1 { load(simd, row, first, 0.0) } else { whole(simd, row, first + 8 * vector) }
+                        .mul_add(weight, *sum);
+            }
+            sums = [other, sum];
+        }
+        for (vector, out) in out[first..][..8 * N].chunks_exact_mut(8).enumerate() {
+            (sums[0][vector] + sums[1][vector]).store_slice(out);
+        }
+    }
+}
+
+#[inline(always)]
+fn whole<S: Simd>(simd: S, numbers: &[f64], first: usize) -> f64x8<S> {
+    f64x8::from_slice(simd, &numbers[first..first + 8])
+}
+
+impl Chain for Markov {
+    fn lens(&self) -> [usize; 2] {
+        [2 * self.padded + 8, self.padded]
+    }
+
+    /// Without `initial`, every state is as likely.
+    fn start(&mut self, state: &mut [f64], initial: Option<&[f64]>) {
+        state.fill(0.0);
+        match initial {
+            Some(initial) => state[..self.size].copy_from_slice(initial),
+            None => state[..self.size].fill(1.0 / self.size as f64),
+        }
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&mut self, simd: S, step: Step, after: &mut [f64]) {
+        let (state, rest) = after.split_at_mut(self.padded);
+        let (moved, exponent) = rest.split_at_mut(self.padded);
+        if step.is_first {
+            moved.copy_from_slice(&step.before[..self.padded]);
+        } else {
+            let wide = self.size - self.size % 32;
+            (0..wide).step_by(32).for_each(
+                #[inline(always)]
+                |first| self.transit::<S, 4>(simd, step, first, moved),
+            );
+            for first in (wide..self.size).step_by(8) {
+                self.transit::<S, 1>(simd, step, first, moved);
+            }
+        }
+        let mut total = f64x8::splat(simd, 0.0);
+        for first in (0..self.size).step_by(8) {
+            let vector = whole(simd, moved, first) * load(simd, step.addend, first, 0.0);
+            vector.store_slice(&mut state[first..first + 8]);
+            total += vector.abs();
+        }
+        exponent[0] = step.before[2 * self.padded];
+        if !SETTLED.contains(&total.reduce_sum()) {
+            exponent[0] += self.settle(state, moved, |index| step.addend[index]);
+        }
+    }
+
+    fn show(&self, state: &[f64], out: &mut [f64]) {
+        // The two exponents are added first, so that a likelihood near 1 keeps its digits.
+        let total = Scaled::new(state[..self.size].iter().sum(), state[2 * self.padded] as i64);
+        out[0] = (2.0 * total.mantissa).ln() + (total.exponent - 1) as f64 * LN_2;
+    }
+
+    fn receive(&self, state: &[f64], upstream: &[f64], adjoint: &mut [f64]) {
+        let share = upstream[0] / state[..self.size].iter().sum::<f64>();
+        adjoint[..self.size].iter_mut().for_each(|adjoint| *adjoint += share);
+    }
+
+    #[inline(always)]
+    fn step_back<S: Simd>(
+        &mut self,
+        simd: S,
+        step: Step,
+        after: &[f64],
+        adjoint: &mut [f64],
+        [of_factor, of_addend]: [&mut [f64]; 2],
+    ) {
+        let (size, padded) = (self.size, self.padded);
+        // A power of two that does not fit one factor is shared between the adjoint and what it multiplies.
+        let shift = ((step.before[2 * padded] - after[2 * padded]) as i64).clamp(-2000, 2000);
+        let (half, rest) = (power_of_two(shift / 2), power_of_two(shift - shift / 2));
+        for first in (0..size).step_by(8) {
+            let arriving = whole(simd, adjoint, first) * half;
+            if !of_addend.is_empty() {
+                let gradient = arriving * whole(simd, &after[padded..], first) * rest;
+                store(of_addend, first, load(simd, of_addend, first, 0.0) + gradient);
+            }
+            (arriving * (load(simd, step.addend, first, 0.0) * rest))
+                .store_slice(&mut self.pulled[first..first + 8]);
+        }
+        if step.is_first {
+            return adjoint.copy_from_slice(&self.pulled);
+        }
+        for (index, row) in step.factor.chunks_exact(size).enumerate() {
+            let mut sum = f64x8::splat(simd, 0.0);
+            for first in (0..size).step_by(8) {
+                let pulled = whole(simd, &self.pulled, first);
+                sum = load(simd, row, first, 0.0).mul_add(pulled, sum);
+                if let Some(gradient) = of_factor.get_mut(index * size..(index + 1) * size) {
+                    store(
+                        gradient,
+                        first,
+                        pulled.mul_add(step.before[index], load(simd, gradient, first, 0.0)),
+                    );
+                }
+            }
+            adjoint[index] = sum.reduce_sum();
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Logits with a lane in each element of a vector. Weights are found in the logits' type, and summed in `f64`.
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::{Kernels, Masses, Shown, Slope, scale_of};
+use crate::kernel::elementary::{Exp, UNLIFT, gap, ln_1p};
+use crate::kernel::simd::vectorized;
+use crate::kernel::vector::Real;
+use crate::kernel::{Across, Lookahead, Tile, Tiles};
+
+impl<T: Real> Kernels for Across<T> {
+    fn sweep(
+        masses: &mut [Masses],
+        tiles: &Tiles<Self>,
+        shown: Shown,
+        exclusive: bool,
+        ahead: &mut Lookahead,
+    ) {
+        match shown {
+            Shown::LogSum => vectorized!(simd => sweep(simd, masses, tiles, Shown::LogSum, exclusive, ahead)),
+            Shown::Entropy => {
+                vectorized!(simd => sweep(simd, masses, tiles, Shown::Entropy, exclusive, ahead))
+            }
+            Shown::Shares => vectorized!(simd => sweep(simd, masses, tiles, Shown::Shares, false, ahead)),
+        }
+    }
+
+    fn entropies(masses: &[Masses], to: &Tile<Self>) {
+        vectorized!(simd => for (group, masses) in masses.iter().enumerate() {
+            to.store([group, 0, 0, 0, 0], State::<_, T>::load(simd, masses).entropy());
+        });
+    }
+
+    fn gradients(masses: &[Masses], tiles: &Tiles<Self>, ahead: &mut Lookahead) {
+        vectorized!(simd => for (group, masses) in masses.iter().enumerate() {
+            let state = State::<_, T>::load(simd, masses);
+            let scale = |lane: usize| T::from_f64(scale_of(masses.upstream.as_flattened()[lane], masses.get(lane)));
+            let slope = Slope { max: state.max, mean_gap: state.mean_gap(), scale: SimdBase::from_fn(simd, scale) };
+            tiles.for_each_step(group, 0, #[inline(always)] |_, here| {
+                ahead.fetch(2);
+                if let Some((logits, out)) = here.prefixes.zip(here.gradients) {
+                    out.store(slope.at(logits.load(simd)));
+                }
+            });
+        });
+    }
+}
+
+/// [`Masses`] in registers.
+#[derive(Clone, Copy)]
+struct State<S: Simd, T: Real> {
+    max: T::Line<S>,
+    rest: [f64x8<S>; 2],
+    spread: [f64x8<S>; 2],
+}
+
+#[inline(always)]
+pub(super) fn load_halves<S: Simd>(simd: S, [low, high]: [[f64; 8]; 2]) -> [f64x8<S>; 2] {
+    [f64x8::load_array(simd, low), f64x8::load_array(simd, high)]
+}
+
+#[inline(always)]
+pub(super) fn store_halves<S: Simd>([low, high]: [f64x8<S>; 2]) -> [[f64; 8]; 2] {
+    [low.to_array(), high.to_array()]
+}
+
+impl<S: Simd, T: Real> State<S, T> {
+    #[inline(always)]
+    fn load(simd: S, masses: &Masses) -> Self {
+        let (rest, spread) = (load_halves(simd, masses.rest), load_halves(simd, masses.spread));
+        Self { max: T::narrow(load_halves(simd, masses.max)), rest, spread }
+    }
+
+    #[inline(always)]
+    fn mean_gap(self) -> T::Line<S> {
+        T::narrow(self.spread) / (T::narrow(self.rest) + T::one())
+    }
+
+    #[inline(always)]
+    fn entropy(self) -> T::Line<S> {
+        ln_1p(T::narrow(self.rest)) + self.mean_gap()
+    }
+}
+
+#[inline(always)]
+fn sweep<S: Simd, T: Real>(
+    simd: S,
+    masses: &mut [Masses],
+    tiles: &Tiles<Across<T>>,
+    shown: Shown,
+    exclusive: bool,
+    ahead: &mut Lookahead,
+) {
+    let (zero, one) = (f64x8::splat(simd, 0.0), T::Line::splat(simd, T::one()));
+    for (group, masses) in masses.iter_mut().enumerate() {
+        let mut state = State::<S, T>::load(simd, masses);
+        tiles.for_each_step(
+            group,
+            0,
+            #[inline(always)]
+            |_, here| {
+                ahead.fetch(2);
+                let (before, logits) = (state, here.addends.expect("there are logits").load(simd));
+                let below = gap(state.max, logits);
+                let (rises, exp) = (below.simd_lt(T::zero()), Exp::falling(below.abs()));
+                let below = exp.gap.copysign(below);
+                state.max = rises.select(logits, state.max);
+
+                // This is `Mass::merge`. The weight is that of the new logit, or else of all the earlier ones.
+                let (gaps, scales, excesses) = (T::widen(below), T::widen(exp.scale), T::widen(exp.excess));
+                for half in 0..T::HALVES {
+                    let (rises, scale) = (gaps[half].simd_lt(zero), scales[half] * UNLIFT);
+                    let weight = scale.mul_add(excesses[half], scale);
+                    let kept = rises.select(weight, f64x8::splat(simd, 1.0));
+                    if shown != Shown::LogSum {
+                        let lifted = rises.select(
+                            before.spread[half] - gaps[half] * before.rest[half],
+                            before.spread[half],
+                        );
+                        state.spread[half] = lifted.mul_add(kept, weight * gaps[half].abs());
+                    }
+                    state.rest[half] = before.rest[half].mul_add(kept, weight);
+                }
+
+                let Some(out) = here.states else { return };
+                let seen = if exclusive { before } else { state };
+                match shown {
+                    Shown::LogSum => out.store(seen.max + ln_1p(T::narrow(seen.rest))),
+                    Shown::Entropy => out.store(seen.entropy()),
+                    Shown::Shares => {
+                        let rest = T::narrow(state.rest);
+                        let lesser =
+                            (rises & rest.simd_lt(one)).select(-rest, rises.select(one, exp.value()));
+                        // A masked logit has no share even of NaN.
+                        let share =
+                            (exp.scale.simd_eq(T::zero()) & !rises).select(lesser, lesser / (rest + one));
+                        out.store(share);
+                        if let Some(slopes) = here.gradients {
+                            slopes.store(share.abs() * (one - share.abs()) * (below - before.mean_gap()));
+                        }
+                    }
+                }
+            },
+        );
+        (masses.max, masses.rest) = (store_halves(T::widen(state.max)), store_halves(state.rest));
+        masses.spread = store_halves(state.spread);
+    }
+}

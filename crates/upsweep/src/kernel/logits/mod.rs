@@ -1,0 +1,101 @@
+//! Sums of exponentials: their logarithm, the entropy of their terms, and the gradients of both.
+
+mod across;
+pub mod adjoint;
+mod along;
+
+pub use along::mass_of;
+use fearless_simd::prelude::*;
+
+use super::elementary::{Exp, gap};
+use super::vector::Real;
+use super::{Layout, Lookahead, Tile, Tiles};
+use crate::algebra::Mass;
+
+/// What a sweep writes into `states`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shown {
+    LogSum,
+    Entropy,
+    /// What each logit has of the sum so far, or with the sign bit what the earlier ones have, if that is less.
+    /// `gradients` gets the derivative of the entropy so far in the log-odds of that share.
+    Shares,
+}
+
+/// The passes, for one layout.
+pub trait Kernels: Layout {
+    /// Takes in the logits, which are the addends.
+    fn sweep(
+        masses: &mut [Masses],
+        tiles: &Tiles<Self>,
+        shown: Shown,
+        exclusive: bool,
+        ahead: &mut Lookahead,
+    );
+
+    /// Writes each entropy into a tile of one step.
+    fn entropies(masses: &[Masses], to: &Tile<Self>);
+
+    /// Writes the gradient of each entropy in some of its logits, which are the `prefixes`.
+    fn gradients(masses: &[Masses], tiles: &Tiles<Self>, ahead: &mut Lookahead);
+}
+
+/// The [`Mass`] of each lane of one group.
+#[derive(Clone, Copy)]
+pub struct Masses {
+    max: [[f64; 8]; 2],
+    rest: [[f64; 8]; 2],
+    spread: [[f64; 8]; 2],
+    /// The gradient of the entropy.
+    pub upstream: [[f64; 8]; 2],
+}
+
+impl Masses {
+    pub const EMPTY: Self = Self {
+        max: [[Mass::EMPTY.max; 8]; 2],
+        rest: [[0.0; 8]; 2],
+        spread: [[0.0; 8]; 2],
+        upstream: [[0.0; 8]; 2],
+    };
+
+    #[inline(always)]
+    pub fn get(&self, lane: usize) -> Mass {
+        let [max, rest, spread] = [&self.max, &self.rest, &self.spread].map(|all| all.as_flattened()[lane]);
+        Mass { max, rest, spread }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, lane: usize, mass: Mass) {
+        self.max.as_flattened_mut()[lane] = mass.max;
+        self.rest.as_flattened_mut()[lane] = mass.rest;
+        self.spread.as_flattened_mut()[lane] = mass.spread;
+    }
+}
+
+/// What the gradient of an entropy needs to know of all its logits.
+#[derive(Clone, Copy)]
+struct Slope<V> {
+    max: V,
+    mean_gap: V,
+    /// The upstream gradient over the sum of the weights.
+    scale: V,
+}
+
+impl<V> Slope<V> {
+    /// `-p (log p + H)`, which is `p (gap - mean gap)`.
+    #[inline(always)]
+    fn at<S: Simd>(self, logits: V) -> V
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (exp, zero) = (Exp::falling(gap(self.max, logits)), V::splat(logits.token(), num_traits::zero()));
+        let is_unused = self.scale.simd_eq(zero) | exp.scale.simd_eq(zero);
+        is_unused.select(zero, exp.value() * (exp.gap - self.mean_gap) * self.scale)
+    }
+}
+
+/// The upstream gradient over the sum of the weights. One of zero stays zero, even against NaN.
+#[inline(always)]
+fn scale_of(upstream: f64, mass: Mass) -> f64 {
+    if upstream == 0.0 { 0.0 } else { upstream / (1.0 + mass.rest) }
+}

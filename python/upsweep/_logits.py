@@ -1,0 +1,84 @@
+"""The signatures of the operations on logits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, overload
+
+from ._dispatch import forward
+from ._native import Scan
+from ._numpy import as_offsets
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from numpy.typing import ArrayLike, NDArray
+    from torch import Tensor
+
+    from ._options import OrderOptions, PrefixOptions, Schedule, Tensors
+
+
+@overload
+def logcumsumexp(x: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+@overload
+def logcumsumexp(x: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> NDArray[Any]: ...
+def logcumsumexp(
+    x: Any,
+    axis: int | None = None,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    initial: Any = None,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+    out: Any = None,
+) -> Any:
+    """`log(cumsum(exp(x)))` of real numbers, whatever their range. The arguments are those of `cumsum`.
+
+    One of `-inf` is masked: it adds nothing, and its gradient is 0.
+
+    Examples:
+        >>> upsweep.logcumsumexp([-np.inf, 0, 0, 5000]).round(3).tolist()
+        [-inf, 0.0, 0.693, 5000.0]
+    """
+    scan = Scan("logcumsumexp", axis, reverse, exclusive, as_offsets(offsets), schedule)
+    return forward(scan, x, None, initial, out)
+
+
+@overload
+def entropy(z: Tensors, axis: int = ...) -> Tensor: ...
+@overload
+def entropy(z: ArrayLike, axis: int = ...) -> NDArray[Any]: ...
+def entropy(z: Any, axis: int = -1) -> Any:
+    """The entropy of `softmax(z)` in nats, in one pass over the logits.
+
+    It keeps its relative accuracy when one logit dominates. Logits of `-inf` are masked, and if all are,
+    it is 0. With k logits at `+inf` it is ln k.
+
+    Examples:
+        >>> upsweep.entropy(np.float32([[0, -50], [7, 7], [3, -np.inf]]))
+        array([9.836624e-21, 6.931472e-01, 0.000000e+00], dtype=float32)
+    """
+    return forward(Scan("entropy", axis, False, False, None, "auto"), z, None, None, None)
+
+
+@overload
+def cumentropy(z: Tensors, axis: int = ..., **options: Unpack[OrderOptions]) -> Tensor: ...
+@overload
+def cumentropy(z: ArrayLike, axis: int = ..., **options: Unpack[OrderOptions]) -> NDArray[Any]: ...
+def cumentropy(
+    z: Any,
+    axis: int = -1,
+    *,
+    reverse: bool = False,
+    offsets: ArrayLike | None = None,
+    schedule: Schedule = "auto",
+) -> Any:
+    """The `entropy` of every prefix of the logits. Both passes take O(N).
+
+    Examples:
+        >>> np.exp(upsweep.cumentropy([5.0, 5.0, 5.0, 900.0]))
+        array([1., 2., 3., 1.])
+    """
+    return forward(
+        Scan("cumentropy", axis, reverse, False, as_offsets(offsets), schedule), z, None, None, None
+    )
