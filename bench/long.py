@@ -32,7 +32,7 @@ def passes(op: str, x: Any, axis: int) -> list[Any]:
 
 
 def products() -> None:
-    """The scaled operation's factors are 1.5 times as large, so its products leave the range again and again."""
+    """The scaled operation's factors are 1.5 times as large, so its products keep leaving the range."""
     print("| case | plain, ms | scaled over plain | both passes: plain, ms | scaled over plain |")
     print("|---|--:|--:|--:|--:|")
     for case in PRODUCTS:

@@ -1,6 +1,6 @@
 """A casino that sometimes swaps in a loaded die: how likely are the rolls, and when was it loaded?
 
-The likelihood is one call. Its gradient gives each state's posterior, and that of the best score the best path.
+The likelihood is one call. Its gradient gives the posteriors, and that of the best score the best path.
 """
 
 from typing import Any

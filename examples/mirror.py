@@ -1,6 +1,6 @@
 """Designs a thin-film mirror for a band of wavelengths, by gradient descent through complex `chain_matmul`.
 
-Each layer has a 2×2 characteristic matrix at each wavelength, and their product gives the stack's reflectance.
+Each layer has a 2×2 characteristic matrix at each wavelength, and their product gives the reflectance.
 Light comes straight in from air. Lengths are in nanometres.
 """
 

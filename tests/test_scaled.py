@@ -44,7 +44,7 @@ def test_powers_of_two_go_into_the_exponent(via, case, layout, data):
     op, (x,), options = f"scaled_{case.op}", case.inputs, case.options
     plain = oracles.forward(case.op, x, **options)
     outer = x.shape[: x.ndim - 2 * (case.op != "cumprod")]
-    # The mantissa of a zero is the product itself, whose gradient must fit. Half precision has no room to spare.
+    # The mantissa of a zero is the product itself, whose gradient must fit. Half precision has no room.
     reach = data.draw(st.sampled_from([1, 3, 80])) if x.all() and x.itemsize > 2 else 0
     powers = case.rng.integers(-reach, reach + 1, outer) + data.draw(st.integers(-1, 1)) * min(reach, 1)
     factors = layout(shifted(x, powers).astype(case.dtype))

@@ -12,8 +12,8 @@ from ._native import __version__, get_num_threads, set_num_threads, set_simd_lev
 from ._order import BalancedOrder, balanced_order, imbalance
 from ._products import chain_matmul, cummatmul, cumprod, matrix_powers
 from ._recurrences import cumsum, linear_scan, matrix_scan
-from ._settings import set_cuda_kernels
 from ._scaled import ScaledProduct
+from ._settings import set_cuda_kernels
 from ._streaming import StreamingEntropy
 
 __all__ = [

@@ -1,7 +1,7 @@
 """The algebras of the operations that are not linear, on PyTorch's own operations.
 
-An element is a list of tensors. Whatever only keeps a number in range, a maximum or an exponent, is a constant
-to autograd, so the derivatives of every order are those of the plain formula.
+An element is a list of tensors. Whatever only keeps a number in range, a maximum or an exponent, is a
+constant to autograd, so the derivatives of every order are those of the plain formula.
 """
 
 import math

@@ -103,7 +103,7 @@ class Composed(Lanes):
         return torch.where(self._column(self.end > self.first), found, grad if self.reduces else 0)
 
     def _schedule(self) -> str:
-        """A tree multiplies whole factors, which does not pay for a thin state unless one serves every step."""
+        """A tree multiplies whole factors, which does not pay for a thin state unless they are shared."""
         if self.outline.schedule != "auto":
             return self.outline.schedule
         is_thin = self.factor_rank and 64 * self.shape[-2] < self.shape[-1]
@@ -146,7 +146,7 @@ class Composed(Lanes):
         return self._seeded(start, SCHEDULES[self._schedule()](Slices(torch, 0, combine), leaves)[0])
 
     def _solve(self, a: Any, b: Tensor, restarts: Any) -> Tensor:
-        """The states of a recurrence from nothing. A factor that serves every step stays one, and is squared."""
+        """The states of a recurrence from nothing. A factor that all steps share is just squared."""
         steps, schedule = len(b), self._schedule()
 
         def cross(states: Tensor, *part: Any) -> Tensor:

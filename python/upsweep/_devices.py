@@ -9,8 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from . import _settings
-from . import _folds
+from . import _folds, _settings
 from ._composed import Composed
 from ._lanes import Lanes, in_own_precision
 from ._native import Gpu, Outline, Plan, Scan

@@ -45,7 +45,7 @@ class Folded(Lanes):
         return (result, self._leave(exponent[0], 0, timed).contiguous()) if exponent else result
 
     def drop_unused(self, grad: Tensor) -> None:
-        """Replaces the steps that `grad` never reaches, so that whatever they hold adds nothing to a gradient."""
+        """Replaces the steps that `grad` never reaches, so that whatever they hold adds nothing."""
         rank = self.outline.result_rank
         grad = self._enter(grad, rank, self.ragged or not self.reduces)
         live = self._live(self._upstream(grad[..., None, None] if self.factor_rank and not rank else grad))

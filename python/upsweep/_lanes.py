@@ -17,7 +17,7 @@ from ._tensors import Point, result_type
 
 def in_own_precision(device: torch.device) -> AbstractContextManager[object]:
     """Autocast would round each product to half precision, and leave no sign of that in the result's type."""
-    has_autocast = torch.amp.is_autocast_available(device.type)  # type: ignore[attr-defined]
+    has_autocast = torch.amp.is_autocast_available(device.type)
     return torch.autocast(device.type, enabled=False) if has_autocast else nullcontext()
 
 
@@ -58,7 +58,7 @@ class Lanes:
             self.initial = initial.expand(self.count, *self.shape[1:])
 
     def shifts(self, after: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
-        """For a scaled product, from the exponents `after` each step and those `shown`: the power of two that goes
+        """From a scaled product's exponents `after` each step and those `shown`: the power of two that goes
         with each factor, and the further one of each result that is a start itself."""
         rank, matrix = self.factor_rank, (..., *[None] * self.factor_rank)
         after = self._enter(after[matrix], rank)

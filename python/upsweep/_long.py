@@ -117,7 +117,7 @@ def log_growth(A: Tensors, axis: int = ..., *, side: Side = ...) -> Tensor: ...
 @overload
 def log_growth(A: ArrayLike, axis: int = ..., *, side: Side = ...) -> NDArray[Any]: ...
 def log_growth(A: Any, axis: int = -3, *, side: Side = "right") -> Any:
-    """How far each prefix product stretches each of D nested directions, as logarithms of shape `(..., N, D)`.
+    """How far each prefix product stretches each of D directions, as logarithms of shape `(..., N, D)`.
 
     They are `log abs diag(R)` of the product's QR factorisation, or of its transpose's on the right side.
     One QR follows another, so small directions survive. Divided by N they are Lyapunov exponents, and their

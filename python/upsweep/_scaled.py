@@ -31,7 +31,7 @@ class ScaledProduct(NamedTuple, Generic[A]):
             return _cast(ldexp(xp, mantissa, exponent), self.mantissa)  # type: ignore[no-any-return]
 
     def log(self) -> A:
-        """The logarithm of the magnitude of each entry. That of a zero is `-inf`, and passes no gradient on."""
+        """The logarithm of the magnitude of each entry. That of a zero is `-inf`, with no gradient."""
         xp, mantissa, exponent = self._widened()
         size = abs(xp.where(mantissa == 0, 1, mantissa))
         # Twice the mantissa, so that the logarithm of 1 is 0.
@@ -39,7 +39,7 @@ class ScaledProduct(NamedTuple, Generic[A]):
         return _cast(logs, self.mantissa) if mantissa is not self.mantissa else logs  # type: ignore[no-any-return]
 
     def _widened(self) -> tuple[Any, Any, Any]:
-        """The array namespace, the mantissa in at least single precision, and the exponent with as many axes."""
+        """The namespace, the mantissa in at least single precision, and the exponent with as many axes."""
         mantissa: Any = self.mantissa
         exponent: Any = self.exponent
         xp = np if isinstance(mantissa, np.ndarray | np.generic) else sys.modules["torch"]

@@ -53,7 +53,7 @@ class StreamingEntropy:
         self._mass.push(z)
 
     def extend(self, zs: Iterable[Any]) -> None:
-        """Takes in every logit of an iterable, or of an array or CPU tensor of any shape. After an error, none."""
+        """Takes in every logit of an iterable, array or CPU tensor, or after an error none."""
         more = Mass()
         for piece in _pieces(zs):
             more.extend(piece)
@@ -92,10 +92,8 @@ def _pieces(zs: Iterable[Any]) -> Iterator[Any]:
         return
     array = _logits("zs", zs)
     dtype = np.float32 if array.dtype.kind in "fV" and array.itemsize <= 4 else np.float64
-    flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"]
-    yield from np.nditer(
-        array, flags, [["readonly", "contig", "aligned"]], [dtype], casting="unsafe", buffersize=PIECE
-    )
+    flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"], ["readonly", "contig", "aligned"]
+    yield from np.nditer(array, flags[0], flags[1], dtype, casting="unsafe", buffersize=PIECE)
 
 
 def _logits(name: str, value: Any) -> Any:

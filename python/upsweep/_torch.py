@@ -78,7 +78,7 @@ class _Scan(torch.autograd.Function):
 
 
 class _Fold(torch.autograd.Function):
-    """An operation that is not linear. Its first gradient has a kernel, and any other derivative is composed."""
+    """An operation that is not linear. Its first gradient has a kernel, and the others are composed."""
 
     @staticmethod
     def forward(ctx: Any, scan: Scan, x: Tensor, b: Tensor | None, initial: Tensor | None) -> Any:

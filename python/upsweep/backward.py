@@ -261,7 +261,7 @@ def scaled_chain_matmul(
 def log_growth(
     grad: ArrayLike, A: ArrayLike, axis: int = -3, *, output: ArrayLike | None = None, side: Side = "right"
 ) -> Any:
-    """The gradient of `upsweep.log_growth`. It is not finite where a direction that it depends on collapses."""
+    """The gradient of `upsweep.log_growth`. It is not finite if a direction that matters collapses."""
     scan = Scan("log_growth", axis, False, False, None, "auto", side)
     return _numpy.backward(scan, grad, A, None, None, output)
 

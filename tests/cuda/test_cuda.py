@@ -21,6 +21,10 @@ CALLS = [
     ("matrix_powers", [(5, 4, 4)], {"n": 70}),
     ("matrix_scan", [(200, 200), (5, 60, 200)], {}),
     ("matrix_scan", [(2, 3000, 8, 8), (2, 3000, 8)], {"reverse": True}),
+    ("logcumsumexp", [(3, 70_000)], {"axis": 1, "offsets": [0, 9, 70_000]}),
+    ("entropy", [(300, 5000)], {}),
+    ("scaled_cumprod", [(3, 70_000)], {"axis": 1}),
+    ("scaled_cummatmul", [(2, 500, 3, 3)], {}),
 ]
 each_call = pytest.mark.parametrize(("op", "shapes", "options"), CALLS)
 
@@ -29,12 +33,13 @@ def inputs_of(op, shapes, dtype=torch.float32):
     torch.manual_seed(0)
     first, *rest = (torch.randn(shape, device="cuda") / 2000 for shape in shapes)
     neutral = torch.eye(first.shape[-1], device="cuda") if "mat" in op else int(op != "cumsum")
-    return [x.to(dtype) for x in (first + neutral, *rest)]
+    return [x.to(dtype) for x in (2000 * first if op == "entropy" else first + neutral, *rest)]
 
 
 def both_passes(op, inputs, options):
     leaves = [x.detach().requires_grad_() for x in inputs]
     y = getattr(upsweep, op)(*leaves, **options)
+    y = y.value if "scaled" in op else y
     return [y.detach(), *torch.autograd.grad(y, leaves, torch.full_like(y, 2**-10))]
 
 
