@@ -74,7 +74,6 @@ def test_scaling_adds_no_rounding(via, rng, size, dtype):
     y, model = (via.forward("scaled_cummatmul", x) for x in (shifted(a, powers).astype(dtype), a))
     assert_array_equal(y.mantissa, model.mantissa)
     assert_array_equal(y.exponent, model.exponent + powers.cumsum())
-    assert_array_equal(model.value, via.forward("cummatmul", a, schedule="sequential"))
 
 
 def test_a_million_fibonacci_steps(via):

@@ -11,7 +11,7 @@ use super::arguments::{Arguments, ArgumentsExpand, Port};
 use super::chunk::{Chunk, Run, step};
 use super::logits::{Mass, entropy, log_sum, mass, shares, slope};
 use super::mantissas::{exponent_for, mantissa};
-use super::monoid::{Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, normal, round, value};
+use super::monoid::{Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, is_nonzero, normal, round, value};
 use super::sequences::sequence_of;
 use super::team::Team;
 use super::wide::real;
@@ -197,7 +197,8 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
                 let index = comptime![len - 1 - index];
                 let after = chunk.leaving::<A>(adjoint, &run, upstream[index], index);
                 let product = round::<A>(states.index(index).times(after.shift));
-                of_factors[index] = select(after.live, product, real(0.0));
+                let is_masked = comptime![numbers.shown == Shown::Shares] & !is_nonzero(saved[index]);
+                of_factors[index] = select(after.live & !is_masked, product, real(0.0));
                 of_addends[index] = round::<A>(after.shift);
                 adjoint = step_back::<A>(after, &run, upstream[index], index, numbers.exclusive);
                 if chunk.starts(&run, index) {

@@ -47,12 +47,15 @@ impl<V> Exp<V> {
         let reduced = power.mul_add(splat::<S, V>(simd, -LN_2_HIGH), -gap);
         let reduced = power.mul_add(splat::<S, V>(simd, -LN_2_LOW), reduced);
 
-        let degree = if bits > 23 { 13 } else { 7 };
-        let mut series: V = splat(simd, INVERSE_FACTORIALS[degree]);
-        for &coefficient in INVERSE_FACTORIALS[1..degree].iter().rev() {
-            series = series.mul_add(reduced, splat::<S, V>(simd, coefficient));
+        // The terms of the series are paired, which halves its chain.
+        let (pairs, square) = (if bits > 23 { 6 } else { 3 }, reduced * reduced);
+        let mut series: V = splat(simd, 0.0);
+        for pair in (1..=pairs).rev() {
+            let [even, odd] = [INVERSE_FACTORIALS[2 * pair], INVERSE_FACTORIALS[2 * pair + 1]];
+            let both = reduced.mul_add(splat::<S, V>(simd, odd), splat::<S, V>(simd, even));
+            series = if pair == pairs { both } else { series.mul_add(square, both) };
         }
-        Self { gap, scale: V::from_bits(shifted.to_bits() << bits), excess: series * reduced }
+        Self { gap, scale: V::from_bits(shifted.to_bits() << bits), excess: series.mul_add(square, reduced) }
     }
 
     #[inline(always)]
@@ -104,8 +107,8 @@ pub fn ln_1p<S: Simd, V: SimdFloat<S, Element: Real>>(x: V) -> V {
     // The series of `2 artanh(ratio)`.
     let ratio = near / (near + splat::<S, V>(simd, 2.0));
     let (square, terms) = (ratio * ratio, if bits > 23 { 10 } else { 4 });
-    let mut series: V = splat(simd, 0.0);
-    for term in (0..=terms).rev() {
+    let mut series: V = splat(simd, 2.0 / f64::from(2 * terms + 1));
+    for term in (0..terms).rev() {
         series = series.mul_add(square, splat::<S, V>(simd, 2.0 / f64::from(2 * term + 1)));
     }
     power.mul_add(splat::<S, V>(simd, LN_2), series * ratio)

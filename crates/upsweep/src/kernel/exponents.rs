@@ -22,6 +22,11 @@ impl<'a> Exponents<'a> {
     }
 
     #[inline(always)]
+    pub fn block(self) -> Block<'a> {
+        self.block
+    }
+
+    #[inline(always)]
     pub fn lanes(&self) -> usize {
         self.block.len(Block::LANE)
     }
@@ -29,12 +34,6 @@ impl<'a> Exponents<'a> {
     #[inline(always)]
     fn address(&self, [group, step, lane]: [usize; 3]) -> *mut i64 {
         self.block.address([group, step, 0, 0, 0, lane]).cast()
-    }
-
-    #[inline(always)]
-    pub fn get(&self, index: [usize; 3]) -> i64 {
-        // SAFETY: the index and the type are checked.
-        unsafe { self.address(index).read_unaligned() }
     }
 
     #[inline(always)]
@@ -80,7 +79,7 @@ impl<'a> Exponents<'a> {
             if stride == 8 && len.is_multiple_of(8) {
                 (0..len / 8).for_each(|half| store(to.add(8 * half).cast(), exponents[half]));
             } else {
-                let each = exponents.map(|half| half.to_array());
+                let each = [exponents[0].to_array(), exponents[1].to_array()];
                 for (index, &exponent) in each.as_flattened()[..len].iter().enumerate() {
                     to.byte_offset(index as isize * stride).write_unaligned(exponent);
                 }

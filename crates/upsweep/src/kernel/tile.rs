@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::copy;
 use super::exponents::Exponents;
 use super::lookahead::prefetch_stream;
-use super::vector::{Real, load, load_padded, store, store_first};
+use super::vector::{Real, load, load_padded, store};
 use crate::layout::{Axis, Block, Buffer, LINE};
 
 /// A way to lay out a block.
@@ -314,13 +314,6 @@ impl<T: Real> Tile<'_, Packed<T>> {
         let len = T::LANES.min(self.entries() - offset);
         // SAFETY: so many numbers are checked to lie in the matrix.
         unsafe { load_padded(simd, self.address(group, step, offset..offset + len).cast(), len, T::zero()) }
-    }
-
-    #[inline(always)]
-    pub fn store_line<S: Simd>(&self, [group, step]: [usize; 2], offset: usize, line: T::Line<S>) {
-        let len = T::LANES.min(self.entries() - offset);
-        // SAFETY: so many numbers are checked to lie in the matrix.
-        unsafe { store_first::<S, T>(self.address(group, step, offset..offset + len).cast(), line, len) }
     }
 
     #[inline(always)]

@@ -37,10 +37,7 @@ fn cut(pass: &Backward, sums: [bool; 2], run: Run, scratch: &mut [Scratch; 2]) -
     let adjoints = room.like(lead, (count - 1).min(2), pass.forward.rows(), lead.dtype().working())?;
     for index in (0..count).rev() {
         let range = index * stretch..steps.min((index + 1) * stretch);
-        let prefix =
-            pass.trailing(&pass.prefixes, &(range.start..steps)).map(|prefixes| prefixes.during(0..1));
-        let initial = if index == 0 { pass.forward.initial.clone() } else { prefix };
-        summed(&pass.piece(range, initial, (&adjoints, index)), sums, run, scratch)?;
+        summed(&pass.onward(range, (&adjoints, index)), sums, run, scratch)?;
     }
     Ok(())
 }

@@ -108,7 +108,7 @@ impl<N: Number> Chain for Growth<N> {
         let (size, (basis, _, earlier)) = (self.size, self.split(step.before));
         let (matrices, sums) = after.split_at_mut(2 * self.entries());
         let (q, l) = bytemuck::cast_slice_mut::<_, N>(matrices).split_at_mut(size * size);
-        let (factor, mirrors): (&[N], _) = (bytemuck::cast_slice(step.factor), &mut self.spare[0]);
+        let (factor, mirrors): (&[N], _) = (bytemuck::cast_slice(&step.factor[..self.entries()]), &mut self.spare[0]);
         l.fill(N::zero());
         for (row, weights) in l.chunks_exact_mut(size).zip(basis.chunks_exact(size)) {
             weights.iter().zip(factor.chunks_exact(size)).for_each(|(&weight, from)| add(row, weight, from));
@@ -147,7 +147,7 @@ impl<N: Number> Chain for Growth<N> {
     ) {
         let (size, (basis, ..), (q, l, _)) = (self.size, self.split(step.before), self.split(after));
         let (adjoint, gradient): (&mut [N], &mut [N]) =
-            (bytemuck::cast_slice_mut(adjoint), bytemuck::cast_slice_mut(gradient));
+            (bytemuck::cast_slice_mut(adjoint), bytemuck::cast_slice_mut(&mut gradient[..self.entries()]));
         let [x, turned] = &mut self.spare;
         x.copy_from_slice(adjoint);
         // A direction that no gradient has reached may have collapsed, and is left out.

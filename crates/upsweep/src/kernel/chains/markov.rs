@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::{Chain, Step, load, store};
+use super::{Chain, Step, add_to, whole, within};
 use crate::algebra::{Scaled, power_of_two};
 
 /// A state is left alone while its sum is in this range, where its small entries have more room below them
@@ -44,12 +44,10 @@ impl Markov {
     fn transit<S: Simd, const N: usize>(&self, simd: S, step: Step, first: usize, out: &mut [f64]) {
         // Even and odd terms have sums of their own, which halves the chain.
         let mut sums = [[f64x8::splat(simd, 0.0); N]; 2];
-        for (&weight, row) in step.before.iter().zip(step.factor.chunks_exact(self.size)) {
-            let [mut sum, other] = sums;
+        for (index, &weight) in step.before[..self.size].iter().enumerate() {
+            let ([mut sum, other], row) = (sums, &step.factor[index * self.size + first..][..8 * N]);
             for (vector, sum) in sum.iter_mut().enumerate() {
-                *sum =
-                    if N == 1 { load(simd, row, first, 0.0) } else { whole(simd, row, first + 8 * vector) }
-                        .mul_add(weight, *sum);
+                *sum = whole(simd, row, 8 * vector).mul_add(weight, *sum);
             }
             sums = [other, sum];
         }
@@ -57,11 +55,6 @@ impl Markov {
             (sums[0][vector] + sums[1][vector]).store_slice(out);
         }
     }
-}
-
-#[inline(always)]
-fn whole<S: Simd>(simd: S, numbers: &[f64], first: usize) -> f64x8<S> {
-    f64x8::from_slice(simd, &numbers[first..first + 8])
 }
 
 impl Chain for Markov {
@@ -85,18 +78,18 @@ impl Chain for Markov {
         if step.is_first {
             moved.copy_from_slice(&step.before[..self.padded]);
         } else {
-            let wide = self.size - self.size % 32;
-            (0..wide).step_by(32).for_each(
-                #[inline(always)]
-                |first| self.transit::<S, 4>(simd, step, first, moved),
-            );
+            let wide = self.size - self.size % 16;
+            for first in (0..wide).step_by(16) {
+                self.transit::<S, 2>(simd, step, first, moved);
+            }
             for first in (wide..self.size).step_by(8) {
                 self.transit::<S, 1>(simd, step, first, moved);
             }
         }
-        let mut total = f64x8::splat(simd, 0.0);
+        let zero = f64x8::splat(simd, 0.0);
+        let mut total = zero;
         for first in (0..self.size).step_by(8) {
-            let vector = whole(simd, moved, first) * load(simd, step.addend, first, 0.0);
+            let vector = within(simd, first, self.size).select(whole(simd, moved, first) * whole(simd, step.addend, first), zero);
             vector.store_slice(&mut state[first..first + 8]);
             total += vector.abs();
         }
@@ -130,29 +123,25 @@ impl Chain for Markov {
         // A power of two that does not fit one factor is shared between the adjoint and what it multiplies.
         let shift = ((step.before[2 * padded] - after[2 * padded]) as i64).clamp(-2000, 2000);
         let (half, rest) = (power_of_two(shift / 2), power_of_two(shift - shift / 2));
+        let zero = f64x8::splat(simd, 0.0);
         for first in (0..size).step_by(8) {
-            let arriving = whole(simd, adjoint, first) * half;
+            let (arriving, exists) = (whole(simd, adjoint, first) * half, within(simd, first, size));
             if !of_addend.is_empty() {
-                let gradient = arriving * whole(simd, &after[padded..], first) * rest;
-                store(of_addend, first, load(simd, of_addend, first, 0.0) + gradient);
+                add_to(of_addend, first, exists.select(arriving * whole(simd, &after[padded..], first) * rest, zero));
             }
-            (arriving * (load(simd, step.addend, first, 0.0) * rest))
-                .store_slice(&mut self.pulled[first..first + 8]);
+            let pulled = exists.select(arriving * (whole(simd, step.addend, first) * rest), zero);
+            pulled.store_slice(&mut self.pulled[first..first + 8]);
         }
         if step.is_first {
             return adjoint.copy_from_slice(&self.pulled);
         }
-        for (index, row) in step.factor.chunks_exact(size).enumerate() {
-            let mut sum = f64x8::splat(simd, 0.0);
+        for index in 0..size {
+            let mut sum = zero;
             for first in (0..size).step_by(8) {
-                let pulled = whole(simd, &self.pulled, first);
-                sum = load(simd, row, first, 0.0).mul_add(pulled, sum);
-                if let Some(gradient) = of_factor.get_mut(index * size..(index + 1) * size) {
-                    store(
-                        gradient,
-                        first,
-                        pulled.mul_add(step.before[index], load(simd, gradient, first, 0.0)),
-                    );
+                let (pulled, exists) = (whole(simd, &self.pulled, first), within(simd, first, size));
+                sum = exists.select(whole(simd, step.factor, index * size + first), zero).mul_add(pulled, sum);
+                if !of_factor.is_empty() {
+                    add_to(of_factor, index * size + first, exists.select(pulled * step.before[index], zero));
                 }
             }
             adjoint[index] = sum.reduce_sum();

@@ -6,16 +6,18 @@ mod markov;
 mod paths;
 mod stage;
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, mask64x8, prelude::*};
 pub use growth::Growth;
 pub use markov::Markov;
 pub use paths::Paths;
 pub use stage::Stage;
 
 use super::simd::vectorized;
-use super::vector::{load_padded, store_first};
 
-/// One step, and its adjoint. Matrices are by rows. Each thread has a clone, as its workspace.
+/// One step, and its adjoint. Each thread has a clone, as its workspace.
+///
+/// Matrices are by rows. An input of a step, and its gradient, is followed by at least a vector of other numbers,
+/// since a masked load or store costs some processors a dozen whole ones.
 pub trait Chain: Clone + Sync {
     /// The numbers that it keeps of a state, and of an adjoint. That of `initial` is the start of the latter.
     fn lens(&self) -> [usize; 2];
@@ -67,7 +69,7 @@ pub struct Window {
 
 #[inline(always)]
 fn step<'a>(inputs: &'a [Stage; 2], leads: bool, before: &'a [f64], index: usize) -> Step<'a> {
-    Step { before, factor: inputs[0].at(index), addend: inputs[1].at(index), is_first: leads && index == 0 }
+    Step { before, factor: inputs[0].onward(index), addend: inputs[1].onward(index), is_first: leads && index == 0 }
 }
 
 impl Window {
@@ -103,7 +105,8 @@ impl Window {
                 *live |= receive(chain, after, self.results.at(index), adjoint);
             }
             if *live {
-                let gradients = self.gradients.each_mut().map(|gradient| gradient.at_mut(index));
+                let [of_factors, of_addends] = &mut self.gradients;
+                let gradients = [of_factors.onward_mut(index), of_addends.onward_mut(index)];
                 chain.step_back(simd, step(&self.inputs, self.leads, before, index), after, adjoint, gradients);
             }
             if exclusive {
@@ -123,17 +126,20 @@ pub fn receive<C: Chain>(chain: &C, state: &[f64], upstream: &[f64], adjoint: &m
     is_used
 }
 
-/// Up to eight of `numbers` from `first`, then `padding`.
+/// The vector of `numbers` from `first`.
 #[inline(always)]
-fn load<S: Simd>(simd: S, numbers: &[f64], first: usize, padding: f64) -> f64x8<S> {
-    let rest = &numbers[first..];
-    // SAFETY: it reads no more than the slice has.
-    unsafe { load_padded::<S, f64>(simd, rest.as_ptr(), rest.len().min(8), padding) }
+fn whole<S: Simd>(simd: S, numbers: &[f64], first: usize) -> f64x8<S> {
+    f64x8::from_slice(simd, &numbers[first..first + 8])
 }
 
+/// Which elements of the vector from `first` lie in a row of `size`.
 #[inline(always)]
-fn store<S: Simd>(numbers: &mut [f64], first: usize, vector: f64x8<S>) {
-    let rest = &mut numbers[first..];
-    // SAFETY: it writes no more than the slice has.
-    unsafe { store_first::<S, f64>(rest.as_mut_ptr(), vector, rest.len().min(8)) }
+fn within<S: Simd>(simd: S, first: usize, size: usize) -> mask64x8<S> {
+    f64x8::from_slice(simd, &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]).simd_lt((size - first) as f64)
+}
+
+/// Adds to the vector of `numbers` from `first`.
+#[inline(always)]
+fn add_to<S: Simd>(numbers: &mut [f64], first: usize, terms: f64x8<S>) {
+    (whole(terms.token(), numbers, first) + terms).store_slice(&mut numbers[first..first + 8]);
 }

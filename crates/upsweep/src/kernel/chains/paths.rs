@@ -4,7 +4,7 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::{Chain, Step, load, store};
+use super::{Chain, Step, add_to, whole, within};
 use crate::kernel::elementary::{Exp, gap, ln_1p};
 
 const FORBIDDEN: f64 = f64::NEG_INFINITY;
@@ -31,8 +31,9 @@ impl Paths {
     fn scores<S: Simd>(&mut self, simd: S, row: &[f64], factor: &[f64], first: usize) -> f64x8<S> {
         let forbidden = f64x8::splat(simd, FORBIDDEN);
         let (mut most, mut is_nan) = (forbidden, forbidden.is_nan());
-        for ((&score, onward), term) in row.iter().zip(factor.chunks_exact(self.size)).zip(&mut self.terms) {
-            let onward = load(simd, onward, first, FORBIDDEN);
+        let exists = within(simd, first, self.size);
+        for (index, (&score, term)) in row.iter().zip(&mut self.terms).enumerate() {
+            let onward = exists.select(whole(simd, factor, index * self.size + first), forbidden);
             let both = if score == FORBIDDEN {
                 forbidden
             } else {
@@ -81,7 +82,8 @@ impl Chain for Paths {
         for (row, out) in step.before.chunks_exact(self.size).zip(after.chunks_exact_mut(self.size)) {
             for first in (0..self.size).step_by(8) {
                 let most = self.scores(simd, row, step.factor, first);
-                store(out, first, if self.best { most } else { most + ln_1p(self.weigh(simd, most)) });
+                let entries = if self.best { most } else { most + ln_1p(self.weigh(simd, most)) };
+                out[first..].iter_mut().zip(entries.to_array()).for_each(|(out, entry)| *out = entry);
             }
         }
     }
@@ -110,20 +112,18 @@ impl Chain for Paths {
         for (row, adjoint) in step.before.chunks_exact(size).zip(adjoint.chunks_exact_mut(size)) {
             self.pulled.fill([0.0; 8]);
             for first in (0..size).step_by(8) {
-                let arriving = load(simd, adjoint, first, 0.0);
+                let arriving = f64x8::from_fn(simd, |index| adjoint.get(first + index).copied().unwrap_or(0.0));
                 let is_unused = arriving.simd_eq(zero);
                 if is_unused.all_true() {
                     continue;
                 }
                 let most = self.scores(simd, row, step.factor, first);
                 let scale = arriving / (self.weigh(simd, most) + 1.0);
-                for ((term, pulled), gradient) in
-                    self.terms.iter().zip(&mut self.pulled).zip(gradient.chunks_exact_mut(size))
-                {
+                for (index, (term, pulled)) in self.terms.iter().zip(&mut self.pulled).enumerate() {
                     let weight = f64x8::load_array(simd, *term);
                     let marginal = (is_unused | weight.simd_eq(zero)).select(zero, weight * scale);
                     *pulled = (f64x8::load_array(simd, *pulled) + marginal).to_array();
-                    store(gradient, first, load(simd, gradient, first, 0.0) + marginal);
+                    add_to(gradient, index * size + first, marginal);
                 }
             }
             for (adjoint, pulled) in adjoint.iter_mut().zip(&self.pulled) {

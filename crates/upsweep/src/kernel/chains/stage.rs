@@ -4,6 +4,9 @@ use crate::algebra::DType;
 use crate::kernel::copy;
 use crate::layout::{Axis, Block};
 
+/// So many numbers follow the last step.
+const SLACK: usize = 8;
+
 /// One that was never filled has no numbers at any step.
 #[derive(Default)]
 pub struct Stage {
@@ -24,6 +27,17 @@ impl Stage {
     #[inline(always)]
     pub fn at_mut(&mut self, step: usize) -> &mut [f64] {
         &mut self.numbers[step * self.stride..][..self.len]
+    }
+
+    /// A step, and all that follows it.
+    #[inline(always)]
+    pub fn onward(&self, step: usize) -> &[f64] {
+        &self.numbers[step * self.stride..]
+    }
+
+    #[inline(always)]
+    pub fn onward_mut(&mut self, step: usize) -> &mut [f64] {
+        &mut self.numbers[step * self.stride..]
     }
 
     /// Zeros in the shape of `like`.
@@ -53,7 +67,7 @@ impl Stage {
         let steps = like.axes()[Block::STEP];
         self.len = like.len(Block::ROW) * like.len(Block::COL) * like.len(Block::PART);
         self.stride = if steps.stride == 0 { 0 } else { self.len };
-        self.numbers.resize(self.len + self.stride * steps.len.saturating_sub(1), 0.0);
+        self.numbers.resize(self.len + self.stride * steps.len.saturating_sub(1) + SLACK, 0.0);
     }
 
     /// Its own memory in the working type of `like`, until that is next borrowed.

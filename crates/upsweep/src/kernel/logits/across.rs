@@ -5,7 +5,7 @@ use fearless_simd::{f64x8, prelude::*};
 use super::{Kernels, Masses, Shown, Slope, scale_of};
 use crate::kernel::elementary::{Exp, UNLIFT, gap, ln_1p};
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::Real;
+use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 
 impl<T: Real> Kernels for Across<T> {
@@ -39,7 +39,7 @@ impl<T: Real> Kernels for Across<T> {
             tiles.for_each_step(group, 0, #[inline(always)] |_, here| {
                 ahead.fetch(2);
                 if let Some((logits, out)) = here.prefixes.zip(here.gradients) {
-                    out.store(slope.at(logits.load(simd)));
+                    out.store(slope.at::<_, false>(logits.load(simd)));
                 }
             });
         });
@@ -71,6 +71,20 @@ impl<S: Simd, T: Real> State<S, T> {
         Self { max: T::narrow(load_halves(simd, masses.max)), rest, spread }
     }
 
+    /// Moves the sums of the lanes that `rise` to a maximum that is higher by the gap of `exp`. The factor is
+    /// formed in `f64`, or its rounding would pile up while the logits climb.
+    #[inline(always)]
+    fn rescale(&mut self, rise: <T::Line<S> as SimdBase<S>>::Mask, exp: Exp<T::Line<S>>) {
+        let (zero, lift) = (splat(self.max.token(), 0.0), splat(self.max.token(), 1.0 / UNLIFT));
+        let (gaps, scales) = (T::widen(rise.select(exp.gap, zero)), T::widen(rise.select(exp.scale, lift)));
+        let excesses = T::widen(rise.select(exp.excess, zero));
+        for half in 0..T::HALVES {
+            let kept = scales[half].mul_add(excesses[half], scales[half]) * UNLIFT;
+            self.spread[half] = gaps[half].mul_add(self.rest[half], self.spread[half]) * kept;
+            self.rest[half] *= kept;
+        }
+    }
+
     #[inline(always)]
     fn mean_gap(self) -> T::Line<S> {
         T::narrow(self.spread) / (T::narrow(self.rest) + T::one())
@@ -91,7 +105,7 @@ fn sweep<S: Simd, T: Real>(
     exclusive: bool,
     ahead: &mut Lookahead,
 ) {
-    let (zero, one) = (f64x8::splat(simd, 0.0), T::Line::splat(simd, T::one()));
+    let one = T::Line::splat(simd, T::one());
     for (group, masses) in masses.iter_mut().enumerate() {
         let mut state = State::<S, T>::load(simd, masses);
         tiles.for_each_step(
@@ -101,25 +115,22 @@ fn sweep<S: Simd, T: Real>(
             |_, here| {
                 ahead.fetch(2);
                 let (before, logits) = (state, here.addends.expect("there are logits").load(simd));
-                let below = gap(state.max, logits);
+                // Usually every logit lies below its lane's largest.
+                let is_below = logits.simd_lt(state.max).all_true();
+                let below = if is_below { state.max - logits } else { gap(state.max, logits) };
                 let (rises, exp) = (below.simd_lt(T::zero()), Exp::falling(below.abs()));
-                let below = exp.gap.copysign(below);
-                state.max = rises.select(logits, state.max);
 
                 // This is `Mass::merge`. The weight is that of the new logit, or else of all the earlier ones.
-                let (gaps, scales, excesses) = (T::widen(below), T::widen(exp.scale), T::widen(exp.excess));
+                if !is_below {
+                    state.rescale(rises, exp);
+                    state.max = rises.select(logits, state.max);
+                }
+                let (weights, spreads) = (T::widen(exp.lifted()), T::widen(exp.lifted() * exp.gap));
                 for half in 0..T::HALVES {
-                    let (rises, scale) = (gaps[half].simd_lt(zero), scales[half] * UNLIFT);
-                    let weight = scale.mul_add(excesses[half], scale);
-                    let kept = rises.select(weight, f64x8::splat(simd, 1.0));
+                    state.rest[half] = weights[half].mul_add(UNLIFT, state.rest[half]);
                     if shown != Shown::LogSum {
-                        let lifted = rises.select(
-                            before.spread[half] - gaps[half] * before.rest[half],
-                            before.spread[half],
-                        );
-                        state.spread[half] = lifted.mul_add(kept, weight * gaps[half].abs());
+                        state.spread[half] = spreads[half].mul_add(UNLIFT, state.spread[half]);
                     }
-                    state.rest[half] = before.rest[half].mul_add(kept, weight);
                 }
 
                 let Some(out) = here.states else { return };
@@ -136,7 +147,7 @@ fn sweep<S: Simd, T: Real>(
                             (exp.scale.simd_eq(T::zero()) & !rises).select(lesser, lesser / (rest + one));
                         out.store(share);
                         if let Some(slopes) = here.gradients {
-                            slopes.store(share.abs() * (one - share.abs()) * (below - before.mean_gap()));
+                            slopes.store(share.abs() * (one - share.abs()) * (exp.gap.copysign(below) - before.mean_gap()));
                         }
                     }
                 }

@@ -8,6 +8,7 @@ use fearless_simd::{f64x8, prelude::*};
 use super::across::{load_halves, store_halves};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::Real;
+use crate::kernel::views::Cursor;
 use crate::kernel::{Across, Lookahead, Tiles};
 
 /// The gradients of the log-sum and of the entropy, for each lane of one group.
@@ -47,34 +48,26 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
             #[inline(always)]
             |_, here| {
                 ahead.fetch(4);
-                let [shares, slopes, upstream] = [here.factors, here.prefixes, here.addends].map(
-                    #[inline(always)]
-                    |at| match at {
-                        Some(at) => T::widen(at.load(simd)),
-                        None => [zero; 2],
-                    },
-                );
+                let (shares, slopes) = (wide(simd, here.factors), wide(simd, here.prefixes));
+                let upstream = wide(simd, here.addends);
                 let mut gradients = [zero; 2];
                 for half in 0..T::HALVES {
                     if !exclusive {
                         both[usize::from(ENTROPY)][half] += upstream[half];
                     }
-                    let (of_sum, of_entropy) = (both[0][half], if ENTROPY { both[1][half] } else { zero });
                     let (is_flipped, lesser) = (shares[half].is_sign_negative(), shares[half].abs());
-                    let greater = f64x8::splat(simd, 1.0) - lesser;
-                    let (p, q) = (is_flipped.select(greater, lesser), is_flipped.select(lesser, greater));
-                    gradients[half] = times(of_sum, p);
-                    both[0][half] = times(of_sum, q);
+                    let (small, large) = parts(both[0][half], lesser);
+                    (gradients[half], both[0][half]) = (is_flipped.select(large, small), is_flipped.select(small, large));
                     if ENTROPY {
-                        let direct = times(of_entropy, slopes[half]);
+                        let is_idle = both[1][half].simd_eq(zero) | lesser.simd_eq(zero);
+                        let (direct, (small, large)) = (is_idle.select(zero, both[1][half] * slopes[half]), parts(both[1][half], lesser));
                         gradients[half] += direct;
                         both[0][half] -= direct;
-                        both[1][half] = times(of_entropy, q);
+                        both[1][half] = is_flipped.select(small, large);
                     }
                     if exclusive {
                         both[usize::from(ENTROPY)][half] += upstream[half];
                     }
-                    gradients[half] = p.simd_eq(zero).select(zero, gradients[half]);
                 }
                 if let Some(out) = here.gradients {
                     out.store(T::narrow(gradients));
@@ -85,8 +78,17 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
     }
 }
 
-/// An adjoint of zero stays zero, even against NaN.
 #[inline(always)]
-fn times<S: Simd>(adjoint: f64x8<S>, factor: f64x8<S>) -> f64x8<S> {
-    adjoint.simd_eq(0.0).select(adjoint, adjoint * factor)
+fn wide<S: Simd, T: Real>(simd: S, at: Option<Cursor<T>>) -> [f64x8<S>; 2] {
+    match at {
+        Some(at) => T::widen(at.load(simd)),
+        None => [f64x8::splat(simd, 0.0); 2],
+    }
+}
+
+/// That `share` of an adjoint, and the rest. A zero on either side gives none, even against NaN.
+#[inline(always)]
+fn parts<S: Simd>(adjoint: f64x8<S>, share: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
+    let part = (adjoint.simd_eq(0.0) | share.simd_eq(0.0)).select(f64x8::splat(adjoint.token(), 0.0), adjoint * share);
+    (part, adjoint - part)
 }

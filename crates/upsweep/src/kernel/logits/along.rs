@@ -14,8 +14,8 @@ use crate::layout::Block;
 /// Lines that are read twice: for their largest logit, then from the first-level cache for their sums.
 const BLOCK: usize = 128;
 
-/// Independent sums, each of which rounds once for every so many lines.
-const SUMS: usize = 4;
+/// Lines whose weights are summed apart from the others', so that no sum rounds too often.
+const SUMMED: usize = 32;
 
 impl<T: Real> Kernels for Along<T, false> {
     fn sweep(masses: &mut [Masses], tiles: &Tiles<Self>, _: Shown, _: bool, _: &mut Lookahead) {
@@ -35,20 +35,33 @@ impl<T: Real> Kernels for Along<T, false> {
     fn gradients(masses: &[Masses], tiles: &Tiles<Self>, _: &mut Lookahead) {
         let (logits, out) = tiles.prefixes.zip(tiles.gradients).expect("a gradient has both");
         assert!(logits.len(Block::STEP) == tiles.steps && out.len(Block::STEP) == tiles.steps);
-        vectorized!(simd => for (group, masses) in masses.iter().enumerate() {
-            let (mass, from, to) = (masses.get(0), first(&logits, group), first(&out, group));
-            let slope = Slope::<T::Line<_>> {
-                max: splat(simd, mass.max),
-                mean_gap: splat(simd, mass.mean_gap()),
-                scale: splat(simd, scale_of(masses.upstream[0][0], mass)),
-            };
-            for_each_line::<T>(tiles.steps, #[inline(always)] |start, len| {
-                prefetch(to.wrapping_add(start + BLOCK * T::LANES / 2).cast());
-                // SAFETY: a lane of each tile is contiguous, and has so many steps.
-                unsafe { store_first(to.add(start), slope.at(load_padded(simd, from.add(start), len, T::zero())), len) }
+        for (group, masses) in masses.iter().enumerate() {
+            let (mass, ends) = (masses.get(0), (first(&out, group), first(&logits, group)));
+            let scale = scale_of(masses.upstream[0][0], mass);
+            // SAFETY: a lane of each tile is contiguous, and has so many steps.
+            vectorized!(simd => unsafe {
+                if scale != 0.0 && (scale + mass.max).is_finite() {
+                    write_slopes::<_, T, true>(simd, mass, scale, ends, tiles.steps);
+                } else {
+                    write_slopes::<_, T, false>(simd, mass, scale, ends, tiles.steps);
+                }
             });
-        });
+        }
     }
+}
+
+#[inline(always)]
+unsafe fn write_slopes<S: Simd, T: Real, const PLAIN: bool>(simd: S, mass: Mass, scale: f64, (to, from): (*mut T, *mut T), len: usize) {
+    let slope = Slope::<T::Line<S>> { max: splat(simd, mass.max), mean_gap: splat(simd, mass.mean_gap()), scale: splat(simd, scale) };
+    for_each_line::<T>(
+        len,
+        #[inline(always)]
+        |start, len| {
+            prefetch(to.wrapping_add(start + BLOCK * T::LANES / 2).cast());
+            // SAFETY: the caller's: `len` numbers lie at both.
+            unsafe { store_first(to.add(start), slope.at::<S, PLAIN>(load_padded(simd, from.add(start), len, T::zero())), len) }
+        },
+    );
 }
 
 /// `mass`, with `logits` taken in.
@@ -86,52 +99,51 @@ unsafe fn take_in<T: Real>(mass: Mass, first: *const T, len: usize) -> Mass {
 
 #[inline(always)]
 unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, len: usize) -> Mass {
-    macro_rules! load {
-        ($start:expr, $len:expr) => {
-            // SAFETY: the caller's, for lines that lie within `len`.
-            unsafe { load_padded(simd, first.add($start), $len, T::neg_infinity()) }
-        };
-    }
-    let (zero, one): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, 1.0));
-
-    let mut most: [T::Line<S>; SUMS] = [splat(simd, f64::NEG_INFINITY); SUMS];
+    let mut most: [T::Line<S>; 2] = [splat(simd, f64::NEG_INFINITY); 2];
     for_each_line::<T>(
         len,
         #[inline(always)]
-        |start, len| most = [most[1], most[2], most[3], most[0].max(load!(start, len))],
+        // SAFETY: the caller's.
+        |start, len| most = [most[1], most[0].max(unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) })],
     );
-    let max = most[0].max(most[1]).max(most[2].max(most[3])).reduce_max();
-
-    // The logits that equal the largest are counted apart, so that their ones round nothing else away.
-    let (mut ties, mut weights, mut spreads, top) =
-        (zero, [zero; SUMS], [zero; SUMS], T::Line::splat(simd, max));
-    macro_rules! sum {
-        ($gap:expr) => {
-            for_each_line::<T>(
-                len,
-                #[inline(always)]
-                |start, len| {
-                    prefetch(first.wrapping_add(start + BLOCK * T::LANES).cast());
-                    let exp = Exp::falling($gap(top, load!(start, len)));
-                    let (is_tie, weight) = (exp.gap.simd_eq(zero), exp.lifted());
-                    ties = is_tie.select(ties + one, ties);
-                    weights =
-                        [weights[1], weights[2], weights[3], is_tie.select(weights[0], weights[0] + weight)];
-                    spreads = [spreads[1], spreads[2], spreads[3], weight.mul_add(exp.gap, spreads[0])];
-                },
-            )
-        };
+    let max = most[0].max(most[1]).reduce_max().into();
+    // SAFETY: the caller's.
+    unsafe {
+        // Usually no logit passes the earlier ones, and so there is nothing to rescale or to set apart.
+        if max <= mass.max && mass.max.is_finite() {
+            let [_, rest, spread] = sums::<S, T, false>(simd, mass.max, first, len);
+            return Mass { max: mass.max, rest: mass.rest + rest, spread: mass.spread + spread };
+        }
+        let [ties, rest, spread] = sums::<S, T, true>(simd, max, first, len);
+        mass.merge(Mass { max, rest: (ties - 1.0).max(0.0) + rest, spread })
     }
-    if max.is_finite() {
-        sum!(std::ops::Sub::sub)
-    } else {
-        sum!(gap)
-    }
+}
 
-    let [weight, spread] = [weights, spreads].map(
-        #[inline(always)]
-        |[a, b, c, d]| ((a + b) + (c + d)).reduce_sum().into() * UNLIFT,
-    );
-    let rest = (ties.reduce_sum().into() - 1.0).max(0.0) + weight;
-    mass.merge(Mass { max: max.into(), rest, spread })
+/// The sums of a [`Mass`]. If `max` is the block's `OWN`, it may be infinite, and the logits that equal it are only
+/// counted, so that their ones round nothing else away.
+#[inline(always)]
+unsafe fn sums<S: Simd, T: Real, const OWN: bool>(simd: S, max: f64, first: *const T, len: usize) -> [f64; 3] {
+    let (zero, max): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, max));
+    let (mut ties, mut totals) = (zero, [zero; 2]);
+    for part in (0..len).step_by(SUMMED * T::LANES) {
+        let (mut weights, mut spreads, first) = (zero, zero, first.wrapping_add(part));
+        for_each_line::<T>(
+            (len - part).min(SUMMED * T::LANES),
+            #[inline(always)]
+            |start, len| {
+                prefetch(first.wrapping_add(start + BLOCK * T::LANES).cast());
+                // SAFETY: the caller's.
+                let logits = unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) };
+                let exp = Exp::falling(if OWN { gap(max, logits) } else { max - logits });
+                let mut weight = exp.lifted();
+                if OWN {
+                    let is_tie = exp.gap.simd_eq(zero);
+                    (ties, weight) = (ties + is_tie.select(splat(simd, 1.0), zero), is_tie.select(zero, weight));
+                }
+                (weights, spreads) = (weights + weight, weight.mul_add(exp.gap, spreads));
+            },
+        );
+        totals = [totals[0] + weights, totals[1] + spreads];
+    }
+    [ties.reduce_sum().into(), totals[0].reduce_sum().into() * UNLIFT, totals[1].reduce_sum().into() * UNLIFT]
 }

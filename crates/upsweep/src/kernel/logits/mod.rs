@@ -82,15 +82,15 @@ struct Slope<V> {
 }
 
 impl<V> Slope<V> {
-    /// `-p (log p + H)`, which is `p (gap - mean gap)`.
+    /// `-p (log p + H)`, which is `p (gap - mean gap)`. If `PLAIN`, all three are finite and the scale is not zero.
     #[inline(always)]
-    fn at<S: Simd>(self, logits: V) -> V
+    fn at<S: Simd, const PLAIN: bool>(self, logits: V) -> V
     where
         V: SimdFloat<S, Element: Real>,
     {
-        let (exp, zero) = (Exp::falling(gap(self.max, logits)), V::splat(logits.token(), num_traits::zero()));
-        let is_unused = self.scale.simd_eq(zero) | exp.scale.simd_eq(zero);
-        is_unused.select(zero, exp.value() * (exp.gap - self.mean_gap) * self.scale)
+        let exp = Exp::falling(if PLAIN { self.max - logits } else { gap(self.max, logits) });
+        let (slope, zero) = (exp.value() * ((exp.gap - self.mean_gap) * self.scale), V::splat(logits.token(), num_traits::zero()));
+        if PLAIN { slope } else { (self.scale.simd_eq(zero) | exp.scale.simd_eq(zero)).select(zero, slope) }
     }
 }
 

@@ -174,13 +174,12 @@ fn multiply_apart<S: Simd, T: Real>(
                 products.multiply_scaled(&tiles.inputs(), group, step..step + 1, false);
             }
             let shown = if exclusive { &before } else { &*products };
-            let [low, high] = [0, T::HALVES - 1].map(
-                #[inline(always)]
-                |half| {
-                    let mantissas = f64x8::load_array(simd, shown.mantissas[half]);
-                    exponents.split(mantissas, i64x8::load_array(simd, shown.exponents[half]))
-                },
-            );
+            let mut halves = [(f64x8::splat(simd, 0.0), i64x8::splat(simd, 0)); 2];
+            for (half, split) in halves[..T::HALVES].iter_mut().enumerate() {
+                let mantissas = f64x8::load_array(simd, shown.mantissas[half]);
+                *split = exponents.split(mantissas, i64x8::load_array(simd, shown.exponents[half]));
+            }
+            let [low, high] = halves;
             out.store([group, step, 0, 0, 0], T::narrow([low.0, high.0]));
             exponents.store([group, step, 0], (Block::LANE, false), exponents.lanes(), [low.1, high.1]);
         }

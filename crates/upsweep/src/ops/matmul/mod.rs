@@ -13,8 +13,6 @@ mod streamed;
 mod tiled;
 mod vector;
 
-pub use streamed::suits as is_tiny;
-
 use crate::error::Result;
 use crate::kernel::{Real, small};
 use crate::layout::{Job, Role, Schedule, Sweep};

@@ -1,19 +1,25 @@
 //! Products of matrices with a power of two taken out of each.
 //!
-//! The plain kernels try a stretch of steps, and a second loop rescales the products that stayed in range.
+//! The plain kernel tries a stretch of steps, and a second loop rescales the products that stayed in range.
 //! A power of two changes no rounding, so where a stretch ends changes no result.
+
+mod shift;
+mod tiny;
 
 use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
+pub use shift::rescale;
+use shift::{shift, shift_with};
+pub use tiny::is_tiny;
 
 use super::complex::Conjugate;
 use super::exponents::{exponent_of, rounding};
 use super::gemm::{Product, Rows};
 use super::simd::vectorized;
-use super::vector::{Real, splat};
-use super::{Exponents, Lookahead, Packed, Tile, Tiles, packed};
-use crate::algebra::{DType, power_of_two};
+use super::vector::Real;
+use super::{Lookahead, Packed, Tile, Tiles};
+use crate::algebra::{DType, Scaled};
 use crate::layout::{Block, Buffer};
 
 /// Bytes of the products of one stretch. They stay in the first-level cache.
@@ -29,8 +35,8 @@ type Place = [usize; 2];
 pub struct Rescaling<T> {
     /// Rows, columns and parts of a state.
     shape: [usize; 3],
-    /// Whether the kernel for tiny matrices serves, and if so whether they lie by columns.
-    tiny: Option<bool>,
+    /// Whether the tiles hold transposes.
+    transposed: bool,
     exclusive: bool,
     rounding: i64,
     real: PhantomData<T>,
@@ -47,8 +53,8 @@ pub struct Running {
     /// How many steps are tried next.
     stretch: usize,
     trial: Buffer,
-    /// Room for a state, and for a factor.
-    spare: [Buffer; 2],
+    /// Room for a factor.
+    spare: Buffer,
 }
 
 impl<T: Real> Rescaling<T> {
@@ -57,8 +63,8 @@ impl<T: Real> Rescaling<T> {
     const BOOST: i64 = T::MAX_EXP as i64 / 2 - 12;
 
     /// The mantissas will be stored as `dtype`.
-    pub fn new(shape: [usize; 3], tiny: Option<bool>, exclusive: bool, dtype: DType) -> Self {
-        Self { shape, tiny, exclusive, rounding: rounding(dtype), real: PhantomData }
+    pub fn new(shape: [usize; 3], transposed: bool, exclusive: bool, dtype: DType) -> Self {
+        Self { shape, transposed, exclusive, rounding: rounding(dtype), real: PhantomData }
     }
 
     pub fn mantissas<'a>(&self, running: &'a mut Running) -> Matrices<'a, T> {
@@ -77,42 +83,42 @@ impl<T: Real> Rescaling<T> {
     }
 
     pub fn sweep(&self, running: &mut Running, tiles: &Tiles<Packed<T>>) {
-        let Running { mantissas, exponents, fresh, stretch, trial, spare: [state, factor] } = running;
+        let Running { mantissas, exponents, fresh, stretch, trial, spare } = running;
         let (states, factors) = (Tile::matrices(mantissas, exponents.len(), self.shape), tiles.factors());
-        let longest = (STRETCH_BYTES / (states.entries() * size_of::<T>())).max(4);
-        let trial = Tile::sequence(trial, longest + 1, self.shape);
-        let (state, [_, size, parts]) = (Tile::sequence(state, 1, self.shape), self.shape);
-        let factor = Tile::sequence(factor, 1, [size, size, parts]);
+        let (longest, [_, size, parts]) = ((STRETCH_BYTES / (states.entries() * size_of::<T>())).max(4), self.shape);
+        let (trial, factor) = (Tile::sequence(trial, longest + 1, self.shape), Tile::sequence(spare, 1, [size, size, parts]));
 
         for (group, exponent) in exponents.iter_mut().enumerate() {
-            let (own, factors, mut step) =
-                ((states, [group, 0]), factors.narrow(Block::GROUP, group..group + 1), 0);
+            let (own, mut step) = ((states, [group, 0]), 0);
             while step < tiles.steps {
-                let copies = *fresh && step == 0;
-                let len = if copies { 0 } else { (*stretch).clamp(1, longest).min(tiles.steps - step) };
-                shift((trial, [0, 0]), own, Self::BOOST);
-                self.multiply(trial, factors.narrow(Block::STEP, step..step + len), state);
-                let start = exponent.map(|exponent| exponent - Self::BOOST);
-                let kept = vectorized!(simd => self.keep(simd, trial, len, start, tiles, [group, step]));
-                if !copies {
+                // A product by the identity is a copy, so that an infinity meets no zero.
+                let (at, copies) = ([group, step], *fresh && step == 0);
+                let mut start = exponent.map(|exponent| exponent - Self::BOOST);
+                shift((trial, [0, 0]), own, start.map_or(0, |_| Self::BOOST));
+                let (kept, mut last) = if is_tiny(self.shape) {
+                    (self.cross_tiny(trial, &mut start, tiles, at), (trial, [0, 0]))
+                } else {
+                    let len = (*stretch).clamp(1, longest).min(tiles.steps - step);
+                    self.multiply(trial, factors.narrow(Block::GROUP, group..group + 1).narrow(Block::STEP, step..step + len));
+                    let kept = vectorized!(simd => self.keep(simd, trial, len, start, tiles, at));
                     *stretch = if kept < len { kept } else { (*stretch).max(len + len / 4 + 1) };
-                }
+                    (kept, (trial, [0, kept]))
+                };
 
                 // A step that leaves the range by itself is taken with its factor rescaled too.
-                let (mut last, mut start) = ((trial, [0, kept]), start);
-                if copies {
-                    (last, start) = ((factors, [0, 0]), Some(0));
+                if kept == 0 && copies {
+                    (last, start) = ((factors, at), Some(0));
                 } else if kept == 0 {
-                    let taken = self.normalize((factor, [0, 0]), (factors, [0, step]), Self::BOOST);
-                    self.multiply(trial, factor, state);
+                    let taken = self.normalize((factor, [0, 0]), (factors, at), Self::BOOST);
+                    self.multiply(trial, factor);
                     (last.1, start) = ([0, 1], start.map(|start| start + taken.unwrap_or(0)));
                 }
                 if kept == 0 && self.exclusive {
-                    show(tiles, [group, step], own, *exponent);
+                    show(tiles, at, own, *exponent);
                 }
                 *exponent = self.normalize(own, last, 0).zip(start).map(|(taken, start)| taken + start);
                 if kept == 0 && !self.exclusive {
-                    show(tiles, [group, step], own, *exponent);
+                    show(tiles, at, own, *exponent);
                 }
                 step += kept.max(1);
             }
@@ -121,18 +127,12 @@ impl<T: Real> Rescaling<T> {
     }
 
     /// Fills `trial` with the product of its first matrix and each prefix of `factors`.
-    fn multiply(&self, trial: Matrices<T>, factors: Matrices<T>, state: Matrices<T>) {
+    fn multiply(&self, trial: Matrices<T>, factors: Matrices<T>) {
         let len = factors.len(Block::STEP);
         let (earlier, later) = (trial.narrow(Block::STEP, 0..len), trial.narrow(Block::STEP, 1..len + 1));
-        if let Some(by_columns) = self.tiny {
-            shift((state, [0, 0]), (trial, [0, 0]), 0);
-            let tiles = Tiles { states: Some(later), ..Tiles::of_factors(factors) };
-            return packed::forward(&state, &tiles, by_columns, false, false);
-        }
-        let [out, right] =
-            [later, factors].map(|tile| Rows::<T>::of(*tile.block()).expect("rows are packed"));
-        Product { out, left: *earlier.block(), right, addend: None, conjugate: Conjugate::Neither }
-            .run(&mut Lookahead::default());
+        let (left, right) = if self.transposed { (factors, earlier) } else { (earlier, factors) };
+        let [out, right] = [later, right].map(|tile| Rows::<T>::of(*tile.block()).expect("rows are packed"));
+        Product { out, left: *left.block(), right, addend: None, conjugate: Conjugate::Neither }.run(&mut Lookahead::default());
     }
 
     /// Shows the steps of a trial until a product is out of range. Returns how many those are.
@@ -147,7 +147,12 @@ impl<T: Real> Rescaling<T> {
         [group, step]: Place,
     ) -> usize {
         let mut before = start.map_or(0, |_| Self::BOOST);
+        // What is not finite stays so. A whole product then needs only one entry of each that is large enough.
+        let may_skim = tiles.states.is_none() && largest(simd, (trial, [0, len])).is_finite();
         for index in 0..len {
+            if may_skim && trial.load_line(simd, [0, index + 1], 0).abs().simd_ge(T::one()).any_true() {
+                continue;
+            }
             let top = largest(simd, (trial, [0, index + 1]));
             if start.is_some() && !(1.0..f64::MAX).contains(&top) {
                 return index;
@@ -178,17 +183,18 @@ impl<T: Real> Rescaling<T> {
         if self.shape[2] == 1 {
             return exponent;
         }
-        let (half, mut most) = (power_of_two(-exponent / 2), 0.0_f64);
-        let rest = power_of_two(-exponent - -exponent / 2);
-        for row in 0..tile.len(Block::ROW) {
-            for col in 0..tile.len(Block::COL) {
-                let [re, im] =
-                    [0, 1].map(|part| tile.block().get([group, step, row, col, part, 0]) * half * rest);
-                most = most.max(re * re + im * im);
-            }
-        }
-        exponent + exponent_of(most.sqrt(), self.rounding)
+        let part = |index: usize, part: usize| {
+            let cols = tile.len(Block::COL);
+            T::from_f64(Scaled::new(tile.block().get([group, step, index / cols, index % cols, part, 0]), -exponent).to_f64())
+        };
+        exponent + i64::from((0..tile.entries() / 2).any(|index| carries(part(index, 0), part(index, 1))))
     }
+}
+
+/// Whether a complex number, whose parts are under 1, is not.
+#[inline(always)]
+fn carries<T: Real>(re: T, im: T) -> bool {
+    re * re + im * im >= T::one()
 }
 
 fn show<T: Real>(tiles: &Tiles<Packed<T>>, at: Place, state: (Matrices<T>, Place), exponent: Option<i64>) {
@@ -198,45 +204,13 @@ fn show<T: Real>(tiles: &Tiles<Packed<T>>, at: Place, state: (Matrices<T>, Place
     }
 }
 
-/// The largest magnitude of a part of an entry, or NaN if there is one.
+/// The largest magnitude of a part of an entry, or NaN if any is not finite.
 #[inline(always)]
 fn largest<S: Simd, T: Real>(simd: S, (tile, at): (Matrices<T>, Place)) -> f64 {
-    // Magnitudes are ordered as their bits are, with NaN at the top.
-    let mut most = tile.load_line(simd, at, 0).abs().to_bits();
-    for offset in (T::LANES..tile.entries()).step_by(T::LANES) {
-        most = most.max(tile.load_line(simd, at, offset).abs().to_bits());
+    let (mut most, mut poison) = (T::Line::splat(simd, T::zero()), T::Line::splat(simd, T::zero()));
+    for offset in (0..tile.entries()).step_by(T::LANES) {
+        let sizes = tile.load_line(simd, at, offset.min(tile.entries().saturating_sub(T::LANES))).abs();
+        (most, poison) = (most.max(sizes), sizes.mul_add(T::zero(), poison));
     }
-    T::Line::<S>::from_bits(SimdBase::splat(simd, most.reduce_max()))[0].into()
-}
-
-fn shift<T: Real>(to: (Matrices<T>, Place), from: (Matrices<T>, Place), by: i64) {
-    vectorized!(simd => shift_with(simd, to, from, by));
-}
-
-/// Multiplies a matrix by `2^by`. That takes two factors, since it may not fit the type itself.
-#[inline(always)]
-fn shift_with<S: Simd, T: Real>(
-    simd: S,
-    (to, at): (Matrices<T>, Place),
-    from: (Matrices<T>, Place),
-    by: i64,
-) {
-    let most = 2 * (i64::from(T::MAX_EXP) - 2);
-    let by = by.clamp(-most, most);
-    let half: T::Line<S> = splat(simd, power_of_two(by >> 1));
-    let rest: T::Line<S> = splat(simd, power_of_two(by - (by >> 1)));
-    for offset in (0..to.entries()).step_by(T::LANES) {
-        to.store_line(at, offset, from.0.load_line(simd, from.1, offset) * half * rest);
-    }
-}
-
-/// Multiplies each matrix by 2 to the power of its exponent `before`, or of zero, less that `after`.
-pub fn rescale<T: Real>(to: Matrices<T>, from: Matrices<T>, before: Option<Exponents>, after: Exponents) {
-    vectorized!(simd => for group in 0..to.len(Block::GROUP) {
-        for step in 0..to.len(Block::STEP) {
-            let (at, index) = ([group, step], [group, step, 0]);
-            let by = before.map_or(0, |before| before.get(index)).saturating_sub(after.get(index));
-            shift_with(simd, (to, at), (from, at), by);
-        }
-    });
+    if poison.is_nan().any_true() { f64::NAN } else { most.reduce_max().into() }
 }
