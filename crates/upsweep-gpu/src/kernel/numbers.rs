@@ -11,7 +11,9 @@ use super::arguments::{Arguments, ArgumentsExpand, Port};
 use super::chunk::{Chunk, Run, step};
 use super::logits::{Mass, entropy, log_sum, mass, shares, slope};
 use super::mantissas::{exponent_for, mantissa};
-use super::monoid::{Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, is_nonzero, normal, round, value};
+use super::monoid::{
+    Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, is_nonzero, normal, round, value,
+};
 use super::sequences::sequence_of;
 use super::team::Team;
 use super::wide::real;

@@ -241,7 +241,8 @@ impl<'a> Backward<'a> {
     /// The same for a pass whose prefixes are at hand, so that each piece starts from one of them.
     pub fn onward(&self, steps: Range<usize>, (adjoints, index): (&Operand<'a>, usize)) -> Self {
         let prefixes = self.trailing(&self.prefixes, &(steps.start..self.forward.steps()));
-        let initial = if index == 0 { self.forward.initial.clone() } else { prefixes.map(|all| all.during(0..1)) };
+        let initial =
+            if index == 0 { self.forward.initial.clone() } else { prefixes.map(|all| all.during(0..1)) };
         self.piece(steps, initial, (adjoints, index))
     }
 

@@ -32,7 +32,8 @@ fn factors<'a, 'b>(job: &'a Job<'b>) -> &'a Operand<'b> {
 }
 
 fn multiply<T: Real>(mut sweep: Sweep, last: Option<Operand>, schedule: Schedule) -> Result<()> {
-    let (shape @ [rows, size, _], factors) = (sweep.state(), sweep.legs[0].factors.clone().expect("a product has them"));
+    let (shape @ [rows, size, _], factors) =
+        (sweep.state(), sweep.legs[0].factors.clone().expect("a product has them"));
     if shape == [1; 3] && last.is_none() {
         return cumprod::sweep::<T>(&sweep, schedule);
     }
@@ -76,7 +77,11 @@ impl<T: Real> Algebra for Matrices<'_, T> {
     }
 }
 
-pub fn backward<T: Real>(job: &Job, schedule: Schedule, plain: &dyn Fn(&Backward) -> Result<()>) -> Result<()> {
+pub fn backward<T: Real>(
+    job: &Job,
+    schedule: Schedule,
+    plain: &dyn Fn(&Backward) -> Result<()>,
+) -> Result<()> {
     let [mut a, mut b, mut c, mut d, mut e, mut f]: [Scratch; 6] = Default::default();
     let (mut pass, lead): (Backward, _) = (job.backward(), job.lead());
     let (steps, rows, dtype) = (lead.steps(), job.state().0, factors(job).dtype().working());
@@ -87,7 +92,9 @@ pub fn backward<T: Real>(job: &Job, schedule: Schedule, plain: &dyn Fn(&Backward
         (Some(mantissas), Some(exponents)) => (mantissas.during(0..shown), exponents),
         _ => {
             // Each waits where a gradient will go, if nothing reads it after that.
-            let fits = |place: &&Operand| !shows_start && place.dtype() == dtype && rows <= place.matrix().0 && place.entries() > 1;
+            let fits = |place: &&Operand| {
+                !shows_start && place.dtype() == dtype && rows <= place.matrix().0 && place.entries() > 1
+            };
             let place = pass.factors_grad.as_ref().filter(fits).map(|place| place.during(1..steps).top(rows));
             let prefixes = place.map_or_else(|| a.like(lead, shown, rows, dtype), Ok)?;
             let exponents = b.numbers(lead, steps.max(1), DType::Int64)?;
@@ -105,7 +112,8 @@ pub fn backward<T: Real>(job: &Job, schedule: Schedule, plain: &dyn Fn(&Backward
 
     let step_bytes = lead.lanes().saturating_mul(factors(job).entries() * size_of::<T>());
     let stretch = (PIECE_BYTES / step_bytes.max(1)).max(FEWEST_STEPS);
-    let (count, rescaled) = (steps.div_ceil(stretch).max(1), d.spread(lead, stretch.min(steps), factors(job))?);
+    let (count, rescaled) =
+        (steps.div_ceil(stretch).max(1), d.spread(lead, stretch.min(steps), factors(job))?);
     let adjoints = e.like(lead, (count - 1).min(2), rows, dtype)?;
     for index in (0..count).rev() {
         let range = index * stretch..steps.min((index + 1) * stretch);
@@ -125,7 +133,8 @@ pub fn backward<T: Real>(job: &Job, schedule: Schedule, plain: &dyn Fn(&Backward
 
 /// Writes the first so many mantissas to `prefixes`, and every exponent.
 fn find_again<T: Real>(job: &Job, prefixes: &Operand, exponents: &Operand, schedule: Schedule) -> Result<()> {
-    let (mut sweep, steps, mut room): (Sweep, _, _) = (job.forward().sweep(), job.lead().steps(), Scratch::default());
+    let (mut sweep, steps, mut room): (Sweep, _, _) =
+        (job.forward().sweep(), job.lead().steps(), Scratch::default());
     if steps == 0 {
         sweep.last = Some(prefixes.clone());
         return multiply::<T>(sweep, Some(exponents.clone()), schedule);
@@ -138,17 +147,28 @@ fn find_again<T: Real>(job: &Job, prefixes: &Operand, exponents: &Operand, sched
         exponents: Some((exponents.during(range), factors(job).dtype())),
         ..Leg::default()
     });
-    multiply::<T>(Sweep { legs: legs.collect(), last: None, first: sweep.first.clone(), ..sweep }, None, schedule)
+    multiply::<T>(
+        Sweep { legs: legs.collect(), last: None, first: sweep.first.clone(), ..sweep },
+        None,
+        schedule,
+    )
 }
 
 /// Multiplies what belongs to each of some `steps` by the power of two that it took out. The first of
 /// `exponents` is that of the start if it `shows_start`, and else that of the first product.
-fn rescale_steps<T: Real>(to: &Operand, from: &Operand, exponents: &Operand, steps: Range<usize>, shows_start: bool) -> Result<()> {
+fn rescale_steps<T: Real>(
+    to: &Operand,
+    from: &Operand,
+    exponents: &Operand,
+    steps: Range<usize>,
+    shows_start: bool,
+) -> Result<()> {
     let run = |part: Range<usize>, before: Option<usize>, after: usize| {
         if part.is_empty() {
             return Ok(());
         }
-        let [to, from] = [to, from].map(|operand| operand.during(part.start - steps.start..part.end - steps.start));
+        let [to, from] =
+            [to, from].map(|operand| operand.during(part.start - steps.start..part.end - steps.start));
         let onward = |first: usize| exponents.during(first..exponents.steps());
         rescale_all::<T>(&to, &from, before.map(onward).as_ref(), &onward(after))
     };

@@ -108,7 +108,8 @@ impl<N: Number> Chain for Growth<N> {
         let (size, (basis, _, earlier)) = (self.size, self.split(step.before));
         let (matrices, sums) = after.split_at_mut(2 * self.entries());
         let (q, l) = bytemuck::cast_slice_mut::<_, N>(matrices).split_at_mut(size * size);
-        let (factor, mirrors): (&[N], _) = (bytemuck::cast_slice(&step.factor[..self.entries()]), &mut self.spare[0]);
+        let (factor, mirrors): (&[N], _) =
+            (bytemuck::cast_slice(&step.factor[..self.entries()]), &mut self.spare[0]);
         l.fill(N::zero());
         for (row, weights) in l.chunks_exact_mut(size).zip(basis.chunks_exact(size)) {
             weights.iter().zip(factor.chunks_exact(size)).for_each(|(&weight, from)| add(row, weight, from));

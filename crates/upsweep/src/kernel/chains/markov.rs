@@ -89,7 +89,8 @@ impl Chain for Markov {
         let zero = f64x8::splat(simd, 0.0);
         let mut total = zero;
         for first in (0..self.size).step_by(8) {
-            let vector = within(simd, first, self.size).select(whole(simd, moved, first) * whole(simd, step.addend, first), zero);
+            let vector = within(simd, first, self.size)
+                .select(whole(simd, moved, first) * whole(simd, step.addend, first), zero);
             vector.store_slice(&mut state[first..first + 8]);
             total += vector.abs();
         }
@@ -127,7 +128,11 @@ impl Chain for Markov {
         for first in (0..size).step_by(8) {
             let (arriving, exists) = (whole(simd, adjoint, first) * half, within(simd, first, size));
             if !of_addend.is_empty() {
-                add_to(of_addend, first, exists.select(arriving * whole(simd, &after[padded..], first) * rest, zero));
+                add_to(
+                    of_addend,
+                    first,
+                    exists.select(arriving * whole(simd, &after[padded..], first) * rest, zero),
+                );
             }
             let pulled = exists.select(arriving * (whole(simd, step.addend, first) * rest), zero);
             pulled.store_slice(&mut self.pulled[first..first + 8]);
@@ -139,7 +144,8 @@ impl Chain for Markov {
             let mut sum = zero;
             for first in (0..size).step_by(8) {
                 let (pulled, exists) = (whole(simd, &self.pulled, first), within(simd, first, size));
-                sum = exists.select(whole(simd, step.factor, index * size + first), zero).mul_add(pulled, sum);
+                sum =
+                    exists.select(whole(simd, step.factor, index * size + first), zero).mul_add(pulled, sum);
                 if !of_factor.is_empty() {
                     add_to(of_factor, index * size + first, exists.select(pulled * step.before[index], zero));
                 }

@@ -69,7 +69,12 @@ pub struct Window {
 
 #[inline(always)]
 fn step<'a>(inputs: &'a [Stage; 2], leads: bool, before: &'a [f64], index: usize) -> Step<'a> {
-    Step { before, factor: inputs[0].onward(index), addend: inputs[1].onward(index), is_first: leads && index == 0 }
+    Step {
+        before,
+        factor: inputs[0].onward(index),
+        addend: inputs[1].onward(index),
+        is_first: leads && index == 0,
+    }
 }
 
 impl Window {

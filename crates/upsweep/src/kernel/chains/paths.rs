@@ -112,7 +112,8 @@ impl Chain for Paths {
         for (row, adjoint) in step.before.chunks_exact(size).zip(adjoint.chunks_exact_mut(size)) {
             self.pulled.fill([0.0; 8]);
             for first in (0..size).step_by(8) {
-                let arriving = f64x8::from_fn(simd, |index| adjoint.get(first + index).copied().unwrap_or(0.0));
+                let arriving =
+                    f64x8::from_fn(simd, |index| adjoint.get(first + index).copied().unwrap_or(0.0));
                 let is_unused = arriving.simd_eq(zero);
                 if is_unused.all_true() {
                     continue;

@@ -6,6 +6,7 @@ use super::{Kernels, Masses, Shown, Slope, scale_of};
 use crate::kernel::elementary::{Exp, UNLIFT, gap, ln_1p};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
+use crate::kernel::views::Cursor;
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 
 impl<T: Real> Kernels for Across<T> {
@@ -96,6 +97,14 @@ impl<S: Simd, T: Real> State<S, T> {
     }
 }
 
+/// Writes a sum whose second term is `ln(1 + rest)`.
+#[inline(always)]
+fn settle<S: Simd, T: Real>(pending: Option<(Cursor<T>, T::Line<S>, T::Line<S>)>) {
+    if let Some((out, beside, rest)) = pending {
+        out.store(beside + ln_1p(rest));
+    }
+}
+
 #[inline(always)]
 fn sweep<S: Simd, T: Real>(
     simd: S,
@@ -107,7 +116,8 @@ fn sweep<S: Simd, T: Real>(
 ) {
     let one = T::Line::splat(simd, T::one());
     for (group, masses) in masses.iter_mut().enumerate() {
-        let mut state = State::<S, T>::load(simd, masses);
+        // A logarithm waits for the next step's exponential, so that their long chains run side by side.
+        let (mut state, mut pending) = (State::<S, T>::load(simd, masses), None);
         tiles.for_each_step(
             group,
             0,
@@ -136,8 +146,10 @@ fn sweep<S: Simd, T: Real>(
                 let Some(out) = here.states else { return };
                 let seen = if exclusive { before } else { state };
                 match shown {
-                    Shown::LogSum => out.store(seen.max + ln_1p(T::narrow(seen.rest))),
-                    Shown::Entropy => out.store(seen.entropy()),
+                    Shown::LogSum | Shown::Entropy => {
+                        let beside = if shown == Shown::LogSum { seen.max } else { seen.mean_gap() };
+                        settle::<S, T>(pending.replace((out, beside, T::narrow(seen.rest))));
+                    }
                     Shown::Shares => {
                         let rest = T::narrow(state.rest);
                         let lesser =
@@ -147,12 +159,17 @@ fn sweep<S: Simd, T: Real>(
                             (exp.scale.simd_eq(T::zero()) & !rises).select(lesser, lesser / (rest + one));
                         out.store(share);
                         if let Some(slopes) = here.gradients {
-                            slopes.store(share.abs() * (one - share.abs()) * (exp.gap.copysign(below) - before.mean_gap()));
+                            slopes.store(
+                                share.abs()
+                                    * (one - share.abs())
+                                    * (exp.gap.copysign(below) - before.mean_gap()),
+                            );
                         }
                     }
                 }
             },
         );
+        settle::<S, T>(pending);
         (masses.max, masses.rest) = (store_halves(T::widen(state.max)), store_halves(state.rest));
         masses.spread = store_halves(state.spread);
     }

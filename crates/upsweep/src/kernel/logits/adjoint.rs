@@ -57,10 +57,14 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
                     }
                     let (is_flipped, lesser) = (shares[half].is_sign_negative(), shares[half].abs());
                     let (small, large) = parts(both[0][half], lesser);
-                    (gradients[half], both[0][half]) = (is_flipped.select(large, small), is_flipped.select(small, large));
+                    (gradients[half], both[0][half]) =
+                        (is_flipped.select(large, small), is_flipped.select(small, large));
                     if ENTROPY {
                         let is_idle = both[1][half].simd_eq(zero) | lesser.simd_eq(zero);
-                        let (direct, (small, large)) = (is_idle.select(zero, both[1][half] * slopes[half]), parts(both[1][half], lesser));
+                        let (direct, (small, large)) = (
+                            is_idle.select(zero, both[1][half] * slopes[half]),
+                            parts(both[1][half], lesser),
+                        );
                         gradients[half] += direct;
                         both[0][half] -= direct;
                         both[1][half] = is_flipped.select(small, large);
@@ -89,6 +93,7 @@ fn wide<S: Simd, T: Real>(simd: S, at: Option<Cursor<T>>) -> [f64x8<S>; 2] {
 /// That `share` of an adjoint, and the rest. A zero on either side gives none, even against NaN.
 #[inline(always)]
 fn parts<S: Simd>(adjoint: f64x8<S>, share: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
-    let part = (adjoint.simd_eq(0.0) | share.simd_eq(0.0)).select(f64x8::splat(adjoint.token(), 0.0), adjoint * share);
+    let part = (adjoint.simd_eq(0.0) | share.simd_eq(0.0))
+        .select(f64x8::splat(adjoint.token(), 0.0), adjoint * share);
     (part, adjoint - part)
 }

@@ -51,15 +51,31 @@ impl<T: Real> Kernels for Along<T, false> {
 }
 
 #[inline(always)]
-unsafe fn write_slopes<S: Simd, T: Real, const PLAIN: bool>(simd: S, mass: Mass, scale: f64, (to, from): (*mut T, *mut T), len: usize) {
-    let slope = Slope::<T::Line<S>> { max: splat(simd, mass.max), mean_gap: splat(simd, mass.mean_gap()), scale: splat(simd, scale) };
+unsafe fn write_slopes<S: Simd, T: Real, const PLAIN: bool>(
+    simd: S,
+    mass: Mass,
+    scale: f64,
+    (to, from): (*mut T, *mut T),
+    len: usize,
+) {
+    let slope = Slope::<T::Line<S>> {
+        max: splat(simd, mass.max),
+        mean_gap: splat(simd, mass.mean_gap()),
+        scale: splat(simd, scale),
+    };
     for_each_line::<T>(
         len,
         #[inline(always)]
         |start, len| {
             prefetch(to.wrapping_add(start + BLOCK * T::LANES / 2).cast());
             // SAFETY: the caller's: `len` numbers lie at both.
-            unsafe { store_first(to.add(start), slope.at::<S, PLAIN>(load_padded(simd, from.add(start), len, T::zero())), len) }
+            unsafe {
+                store_first(
+                    to.add(start),
+                    slope.at::<S, PLAIN>(load_padded(simd, from.add(start), len, T::zero())),
+                    len,
+                )
+            }
         },
     );
 }
@@ -104,7 +120,10 @@ unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, 
         len,
         #[inline(always)]
         // SAFETY: the caller's.
-        |start, len| most = [most[1], most[0].max(unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) })],
+        |start, len| {
+            most =
+                [most[1], most[0].max(unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) })]
+        },
     );
     let max = most[0].max(most[1]).reduce_max().into();
     // SAFETY: the caller's.
@@ -122,7 +141,12 @@ unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, 
 /// The sums of a [`Mass`]. If `max` is the block's `OWN`, it may be infinite, and the logits that equal it are only
 /// counted, so that their ones round nothing else away.
 #[inline(always)]
-unsafe fn sums<S: Simd, T: Real, const OWN: bool>(simd: S, max: f64, first: *const T, len: usize) -> [f64; 3] {
+unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
+    simd: S,
+    max: f64,
+    first: *const T,
+    len: usize,
+) -> [f64; 3] {
     let (zero, max): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, max));
     let (mut ties, mut totals) = (zero, [zero; 2]);
     for part in (0..len).step_by(SUMMED * T::LANES) {
@@ -138,7 +162,8 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(simd: S, max: f64, first: *con
                 let mut weight = exp.lifted();
                 if OWN {
                     let is_tie = exp.gap.simd_eq(zero);
-                    (ties, weight) = (ties + is_tie.select(splat(simd, 1.0), zero), is_tie.select(zero, weight));
+                    (ties, weight) =
+                        (ties + is_tie.select(splat(simd, 1.0), zero), is_tie.select(zero, weight));
                 }
                 (weights, spreads) = (weights + weight, weight.mul_add(exp.gap, spreads));
             },

@@ -89,7 +89,10 @@ impl<V> Slope<V> {
         V: SimdFloat<S, Element: Real>,
     {
         let exp = Exp::falling(if PLAIN { self.max - logits } else { gap(self.max, logits) });
-        let (slope, zero) = (exp.value() * ((exp.gap - self.mean_gap) * self.scale), V::splat(logits.token(), num_traits::zero()));
+        let (slope, zero) = (
+            exp.value() * ((exp.gap - self.mean_gap) * self.scale),
+            V::splat(logits.token(), num_traits::zero()),
+        );
         if PLAIN { slope } else { (self.scale.simd_eq(zero) | exp.scale.simd_eq(zero)).select(zero, slope) }
     }
 }

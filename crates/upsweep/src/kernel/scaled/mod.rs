@@ -16,11 +16,12 @@ pub use tiny::is_tiny;
 use super::complex::Conjugate;
 use super::exponents::{exponent_of, rounding};
 use super::gemm::{Product, Rows};
+use super::lookahead::prefetch;
 use super::simd::vectorized;
 use super::vector::Real;
 use super::{Lookahead, Packed, Tile, Tiles};
 use crate::algebra::{DType, Scaled};
-use crate::layout::{Block, Buffer};
+use crate::layout::{Block, Buffer, LINE};
 
 /// Bytes of the products of one stretch. They stay in the first-level cache.
 const STRETCH_BYTES: usize = 16 << 10;
@@ -85,8 +86,10 @@ impl<T: Real> Rescaling<T> {
     pub fn sweep(&self, running: &mut Running, tiles: &Tiles<Packed<T>>) {
         let Running { mantissas, exponents, fresh, stretch, trial, spare } = running;
         let (states, factors) = (Tile::matrices(mantissas, exponents.len(), self.shape), tiles.factors());
-        let (longest, [_, size, parts]) = ((STRETCH_BYTES / (states.entries() * size_of::<T>())).max(4), self.shape);
-        let (trial, factor) = (Tile::sequence(trial, longest + 1, self.shape), Tile::sequence(spare, 1, [size, size, parts]));
+        let (longest, [_, size, parts]) =
+            ((STRETCH_BYTES / (states.entries() * size_of::<T>())).max(4), self.shape);
+        let (trial, factor) =
+            (Tile::sequence(trial, longest + 1, self.shape), Tile::sequence(spare, 1, [size, size, parts]));
 
         for (group, exponent) in exponents.iter_mut().enumerate() {
             let (own, mut step) = ((states, [group, 0]), 0);
@@ -99,7 +102,10 @@ impl<T: Real> Rescaling<T> {
                     (self.cross_tiny(trial, &mut start, tiles, at), (trial, [0, 0]))
                 } else {
                     let len = (*stretch).clamp(1, longest).min(tiles.steps - step);
-                    self.multiply(trial, factors.narrow(Block::GROUP, group..group + 1).narrow(Block::STEP, step..step + len));
+                    self.multiply(
+                        trial,
+                        factors.narrow(Block::GROUP, group..group + 1).narrow(Block::STEP, step..step + len),
+                    );
                     let kept = vectorized!(simd => self.keep(simd, trial, len, start, tiles, at));
                     *stretch = if kept < len { kept } else { (*stretch).max(len + len / 4 + 1) };
                     (kept, (trial, [0, kept]))
@@ -132,10 +138,12 @@ impl<T: Real> Rescaling<T> {
         let (earlier, later) = (trial.narrow(Block::STEP, 0..len), trial.narrow(Block::STEP, 1..len + 1));
         let (left, right) = if self.transposed { (factors, earlier) } else { (earlier, factors) };
         let [out, right] = [later, right].map(|tile| Rows::<T>::of(*tile.block()).expect("rows are packed"));
-        Product { out, left: *left.block(), right, addend: None, conjugate: Conjugate::Neither }.run(&mut Lookahead::default());
+        Product { out, left: *left.block(), right, addend: None, conjugate: Conjugate::Neither }
+            .run(&mut Lookahead::default());
     }
 
     /// Shows the steps of a trial until a product is out of range. Returns how many those are.
+    /// Meanwhile it asks for the memory of the next trial.
     #[inline(always)]
     fn keep<S: Simd>(
         &self,
@@ -150,6 +158,16 @@ impl<T: Real> Rescaling<T> {
         // What is not finite stays so. A whole product then needs only one entry of each that is large enough.
         let may_skim = tiles.states.is_none() && largest(simd, (trial, [0, len])).is_finite();
         for index in 0..len {
+            for tile in [tiles.factors, tiles.states].into_iter().flatten() {
+                let (first, stride) = (
+                    tile.block().address([group, step + index, 0, 0, 0, 0]),
+                    tile.block().axes()[Block::STEP].stride,
+                );
+                let later = first.wrapping_offset(stride.wrapping_mul(len as isize));
+                (0..tile.entries() * size_of::<T>())
+                    .step_by(LINE)
+                    .for_each(|offset| prefetch(later.wrapping_add(offset)));
+            }
             if may_skim && trial.load_line(simd, [0, index + 1], 0).abs().simd_ge(T::one()).any_true() {
                 continue;
             }
@@ -185,7 +203,10 @@ impl<T: Real> Rescaling<T> {
         }
         let part = |index: usize, part: usize| {
             let cols = tile.len(Block::COL);
-            T::from_f64(Scaled::new(tile.block().get([group, step, index / cols, index % cols, part, 0]), -exponent).to_f64())
+            T::from_f64(
+                Scaled::new(tile.block().get([group, step, index / cols, index % cols, part, 0]), -exponent)
+                    .to_f64(),
+            )
         };
         exponent + i64::from((0..tile.entries() / 2).any(|index| carries(part(index, 0), part(index, 1))))
     }

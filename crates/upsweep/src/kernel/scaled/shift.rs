@@ -68,7 +68,9 @@ unsafe fn shift_numbers<S: Simd, T: Real>(simd: S, to: *mut T, from: *const T, l
             _ if len >= T::LANES => by_vectors::<S, T::Line<S>>(simd, to, from, len, halves),
             4.. => by_vectors::<S, T::Four<S>>(simd, to, from, len, halves),
             _ => (0..len).for_each(|index| {
-                to.add(index).write_unaligned(from.add(index).read_unaligned() * T::from_f64(half) * T::from_f64(rest));
+                to.add(index).write_unaligned(
+                    from.add(index).read_unaligned() * T::from_f64(half) * T::from_f64(rest),
+                );
             }),
         }
     }
@@ -79,7 +81,8 @@ pub fn rescale<T: Real>(to: Matrices<T>, from: Matrices<T>, before: Option<Expon
     static ZERO: i64 = 0;
     let blocks = [Some(*to.block()), Some(*from.block()), before.map(Exponents::block), Some(after.block())];
     let strides = |axis: usize| blocks.map(|block| block.map_or(0, |block| block.axes()[axis].stride));
-    let nearest = |axis: &usize| if to.len(*axis) > 1 { strides(*axis)[0].unsigned_abs() } else { usize::MAX };
+    let nearest =
+        |axis: &usize| if to.len(*axis) > 1 { strides(*axis)[0].unsigned_abs() } else { usize::MAX };
     let mut axes = [Block::GROUP, Block::STEP];
     axes.sort_by_key(nearest);
     let ([inner, outer], len) = (axes, to.entries());
@@ -90,7 +93,8 @@ pub fn rescale<T: Real>(to: Matrices<T>, from: Matrices<T>, before: Option<Expon
         // Elements are independent, so they are taken at rising addresses.
         let (mut index, sign) = ([0; 6], strides[0].signum());
         (index[outer], index[inner]) = (position, if sign < 0 { count - 1 } else { 0 });
-        let first = blocks.map(|block| block.map_or((&raw const ZERO).cast_mut().cast(), |block| block.address(index)));
+        let first = blocks
+            .map(|block| block.map_or((&raw const ZERO).cast_mut().cast(), |block| block.address(index)));
         let strides = strides.map(|stride| if sign < 0 { -stride } else { stride });
         // SAFETY: each block has `count` positions along that axis, and the matrices `len` entries.
         vectorized!(simd => unsafe { rescale_run::<_, T>(simd, first, strides, count, len) });
@@ -98,7 +102,13 @@ pub fn rescale<T: Real>(to: Matrices<T>, from: Matrices<T>, before: Option<Expon
 }
 
 #[inline(always)]
-unsafe fn rescale_run<S: Simd, T: Real>(simd: S, first: [*mut u8; 4], strides: [isize; 4], count: usize, len: usize) {
+unsafe fn rescale_run<S: Simd, T: Real>(
+    simd: S,
+    first: [*mut u8; 4],
+    strides: [isize; 4],
+    count: usize,
+    len: usize,
+) {
     let at = |operand: usize, index: usize| first[operand].wrapping_offset(index as isize * strides[operand]);
     let size = size_of::<T>() as isize;
     let whole = if len == 1 && strides == [size, size, 8, 8] { count - count % T::LANES } else { 0 };
@@ -107,15 +117,21 @@ unsafe fn rescale_run<S: Simd, T: Real>(simd: S, first: [*mut u8; 4], strides: [
         for index in (0..whole).step_by(T::LANES) {
             let mut numbers = T::widen(load(simd, at(1, index)));
             for (half, numbers) in numbers[..T::HALVES].iter_mut().enumerate() {
-                let by = load::<S, i64x8<S>>(simd, at(2, index + 8 * half)) - load::<S, i64x8<S>>(simd, at(3, index + 8 * half));
+                let by = load::<S, i64x8<S>>(simd, at(2, index + 8 * half))
+                    - load::<S, i64x8<S>>(simd, at(3, index + 8 * half));
                 let doubled = by.max(-farthest::<T>()).min(farthest::<T>()) + 2 * 1023;
                 let low: i64x8<S> = (doubled.bitcast::<fearless_simd::u64x8<S>>() >> 1).bitcast();
-                *numbers = *numbers * (low << 52).bitcast::<f64x8<S>>() * ((doubled - low) << 52).bitcast::<f64x8<S>>();
+                *numbers = *numbers
+                    * (low << 52).bitcast::<f64x8<S>>()
+                    * ((doubled - low) << 52).bitcast::<f64x8<S>>();
             }
             store(at(0, index), T::narrow(numbers));
         }
         for index in whole..count {
-            let by = at(2, index).cast::<i64>().read_unaligned().wrapping_sub(at(3, index).cast::<i64>().read_unaligned());
+            let by = at(2, index)
+                .cast::<i64>()
+                .read_unaligned()
+                .wrapping_sub(at(3, index).cast::<i64>().read_unaligned());
             shift_numbers::<S, T>(simd, at(0, index).cast(), at(1, index).cast(), len, by);
         }
     }
