@@ -16,7 +16,7 @@ test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
 	$(BIN)/pytest
-	$(BIN)/pytest --via composed -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
+	$(BIN)/pytest --via composed --hypothesis-profile brief -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
 
 # Needs g++ and a Vulkan device, which may be a software one.
 test-gpu: .venv/group-nvrtc

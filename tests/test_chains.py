@@ -129,3 +129,24 @@ def test_padding_past_the_loss_adds_nothing(via, name, data, padding):
 def test_wrong_calls_say_what_is_wrong(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.cpu
+def test_a_state_that_cannot_be_reached_may_fit_far_better(via):
+    a, b = np.array([[0.9, 0.1], [0, 1]]), np.tile([0.9, 0.1], (1000, 1))
+    b[0] = 0, 1
+    of_a, of_b = via.gradients("hmm_log_likelihood", 1.0, a, b)
+    assert_allclose(of_a, [[0, 0], [inf, 999]])
+    assert_allclose((of_b * b.clip(1e-300))[1:], [[0, 1]] * 999)
+
+
+def test_a_model_may_have_no_states():
+    assert (
+        upsweep.hmm_log_likelihood(np.ones((0, 0)), np.ones((1, 0)), offsets=[0, 1, 1]).tolist() == [-inf] * 2
+    )
+
+
+@pytest.mark.parametrize("op", [upsweep.chain_matmul, upsweep.scaled_chain_matmul])
+def test_a_factor_that_is_too_large_to_copy_is_a_memory_error(op):
+    with pytest.raises(MemoryError):
+        op(np.broadcast_to(0.5, (1, 10**7, 10**7)), initial=np.ones((1, 10**7)))

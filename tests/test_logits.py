@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import upsweep
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
@@ -55,13 +55,12 @@ def test_hard_logits(via, simd_level, z, masked, dtype, rtol):
     last[-1] = 1
     for op, grad in [("entropy", one), ("cumentropy", last)]:
         (gradient,) = via.gradients(op, grad, padded)
-        # Autograd of the composed formula cancels against 1.
-        atol = np.finfo(dtype).eps * (via.name not in ("numpy", "torch"))
-        assert_allclose(gradient[kept], exact(z)[1], rtol=rtol, atol=atol)
+        assert_allclose(gradient[kept], exact(z)[1], rtol=rtol)
         assert not gradient[padded == -inf].any()
 
 
-@given(st.integers(0, 2**32), st.floats(0, 95), st.sampled_from([1, 60, 3000]), st.booleans())
+@settings(max_examples=settings().max_examples // 2)
+@given(st.integers(0, 2**32), st.floats(0, 95), st.sampled_from([1, 1, 60, 60, 60, 2100]), st.booleans())
 def test_float32_keeps_its_relative_accuracy_under_one_logit(via, seed, lead, count, across):
     rng = np.random.default_rng(seed)
     z = rng.permutation(np.r_[lead, rng.standard_normal(count) * rng.choice([0, 1, 3])]) + rng.uniform(

@@ -125,3 +125,21 @@ def test_value_and_log():
     assert upsweep.scaled_cumprod([1, -4, 0]).log().tolist() == [0, math.log(4), -math.inf]
     assert upsweep.scaled_cumprod(np.float16([300, 300])).log().dtype == np.float16
     assert upsweep.scaled_cumprod([2j, 2j]).value.tolist() == [2j, -4]
+    assert upsweep.scaled_cumprod(np.complex64([1e30, 1e30])).value[1] == math.inf
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("power", [-1000, 1000])
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_zero_has_the_gradient_of_the_other_factors(via, power, exclusive):
+    x = np.array([2.0**power] * 2 + [0] + [2.0**-power] * 2 + [1])
+    (gradient,) = via.gradients("scaled_cumprod", np.eye(6)[-1], x, exclusive=exclusive)
+    assert gradient.tolist() == [0, 0, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("op", ["scaled_cumprod", "scaled_cummatmul"])
+def test_an_empty_sequence_gives_its_start_no_gradient(via, op):
+    matrix = (1, 1) * (op != "scaled_cumprod")
+    x, options = np.ones((2, *matrix)), {"offsets": [0, 0, 2], "initial": np.ones((2, *matrix))}
+    found = via.gradients(op, x, x, output=via.forward(op, x, **options), **options)
+    assert found[1].ravel().tolist() == [0, 1]

@@ -84,6 +84,19 @@ def test_higher_derivatives_of_nonlinear_operations(device, op, shapes, initial,
         assert gradgradcheck(scan, leaves, check_fwd_over_rev=True)
 
 
+@pytest.mark.parametrize(
+    "op", [upsweep.logcumsumexp, upsweep.cumentropy, lambda x: upsweep.scaled_cumprod(x).log()]
+)
+@pytest.mark.parametrize("padding", [torch.nan, torch.inf])
+def test_padding_adds_nothing_to_two_derivatives(device, op, padding):
+    def derivatives(last):
+        x = torch.tensor([1.5, 2.5, last], device=device, requires_grad=True)
+        (first,) = torch.autograd.grad(op(x)[:2].square().sum(), x, create_graph=True)
+        return first, *torch.autograd.grad(first[:2].square().sum(), x)
+
+    assert_close(derivatives(padding), derivatives(1.0))
+
+
 @pytest.mark.parametrize("wanted", [0, 1, 2])
 @pytest.mark.parametrize("size", [(), (3,), (20,)])
 def test_one_gradient_of_a_recurrence_at_a_time(device, size, wanted):

@@ -1,7 +1,6 @@
 """The algebras of the operations that are not linear, on PyTorch's own operations.
 
-An element is a list of tensors. Whatever only keeps a number in range, a maximum or an exponent, is a
-constant to autograd, so the derivatives of every order are those of the plain formula.
+An element is a list of tensors. An exponent, which only keeps a number in range, is a constant to autograd.
 """
 
 import math
@@ -44,15 +43,19 @@ def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
+def _finite(x: Tensor) -> Tensor:
+    return torch.where(x.isinf(), 0, x)
+
+
 def _gap(high: Tensor, low: Tensor) -> Tensor:
-    """Equal infinities have none, and a masked logit has one that leaves no weight."""
-    return torch.where(low == -math.inf, 1e4, torch.where(low == high, 0, high - low).clamp(max=1e4))
+    """Equal infinities have none, and any other infinity one that leaves no weight."""
+    is_far = (low == -math.inf) | ((high == math.inf) & (low < high))
+    return torch.where(is_far, 1e4, (_finite(high) - _finite(low)).clamp(max=1e4))
 
 
-def _moving(x: Tensor) -> Tensor:
-    """Zero, with the derivative of `x`."""
-    finite = torch.where(x.isfinite(), x, 0)
-    return finite - finite.detach()
+def _masked(x: Tensor) -> Tensor:
+    """The same, with no gradient through `-inf`."""
+    return torch.where(x == -math.inf, -math.inf, x)
 
 
 @dataclass
@@ -65,9 +68,8 @@ class Masses(Algebra):
         return torch.full_like(like, -math.inf)
 
     def start(self, initial: Tensor) -> Leaves:
-        moving = _moving(initial)
-        rest = torch.where(initial.isnan(), initial, moving.expm1())
-        return [initial.detach(), rest, -moving * moving.exp()]
+        nothing = torch.where(initial.isnan(), initial, 0)
+        return [initial, nothing, nothing]
 
     def combine(self, earlier: Leaves, later: Leaves) -> Leaves:
         rises = later[0] > earlier[0]
@@ -79,7 +81,7 @@ class Masses(Algebra):
 
     def show(self, state: Leaves) -> Leaves:
         most, rest, spread = state
-        return [rest.log1p() + (spread / (1 + rest) if self.entropy else most)]
+        return [rest.log1p() + (spread / (1 + rest) if self.entropy else _masked(most))]
 
 
 @dataclass
@@ -97,11 +99,11 @@ class Paths(Algebra):
         if self.best:
             return [terms.max(-2).values]
         most = terms.detach().amax(-2, keepdim=True)
-        total = (_moving(terms) - _gap(most, terms.detach())).exp().sum(-2)
+        total = (-_gap(most, terms)).exp().sum(-2)
         return [most[..., 0, :] + torch.where(total == 0, 1, total).log()]
 
     def show(self, state: Leaves) -> Leaves:
-        return [torch.where(state[0] == -math.inf, -math.inf, state[0])]
+        return [_masked(state[0])]
 
 
 @dataclass

@@ -45,14 +45,24 @@ class Folded(Lanes):
         return (result, self._leave(exponent[0], 0, timed).contiguous()) if exponent else result
 
     def drop_unused(self, grad: Tensor) -> None:
-        """Replaces the steps that `grad` never reaches, so that whatever they hold adds nothing."""
+        """Replaces the steps that `grad` never reaches, so that whatever they hold adds nothing.
+
+        A gradient that is differentiated may be zero only here, so then just what is not finite is replaced.
+        """
         rank = self.outline.result_rank
         grad = self._enter(grad, rank, self.ragged or not self.reduces)
         live = self._live(self._upstream(grad[..., None, None] if self.factor_rank and not rank else grad))
+        has_masks = not self.scan.has_factors or self.scan.semiring != "real"
+
+        def kept(x: Tensor) -> Tensor:
+            if not grad.requires_grad:
+                return live
+            return live | x.isfinite() | (x == -math.inf) if has_masks else live | x.isfinite()
+
         if self.a is not None:
-            self.a = torch.where(live, self.a, _algebras.identity(self.a) if self.factor_rank else 1)
+            self.a = torch.where(kept(self.a), self.a, _algebras.identity(self.a) if self.factor_rank else 1)
         if self.b is not None:
-            self.b = torch.where(live, self.b, 1)
+            self.b = torch.where(kept(self.b), self.b, 1)
 
     def _after(self, origins: Leaves) -> Leaves:
         algebra, schedule = self.algebra, self.outline.schedule
@@ -93,7 +103,7 @@ def _where(flags: Tensor, then: Leaves, otherwise: Leaves) -> Leaves:
     return [torch.where(flags, a, b) for a, b in zip(then, otherwise, strict=True)]
 
 
-def backward(scan: Scan, grad: Tensor, point: Point) -> list[Any]:
+def backward(scan: Scan, grad: Tensor, point: Point, drops_unused: bool = True) -> list[Any]:
     """The gradient of each input. It is recorded if gradients are."""
     recording = torch.is_grad_enabled()
     with torch.enable_grad(), in_own_precision(point[0].device):
@@ -102,9 +112,8 @@ def backward(scan: Scan, grad: Tensor, point: Point) -> list[Any]:
             for v in point
         ]
         folded = Folded(scan, outline_of(scan, point), point)
-        # An upstream gradient that is differentiated may be zero here, and not next to here.
-        if grad.numel() and folded.steps and not (recording and grad.requires_grad):
-            folded.drop_unused(grad)
+        if drops_unused and grad.numel() and folded.steps:
+            folded.drop_unused(grad if recording else grad.detach())
         result = folded.forward()
         return _pull(result[0] if scan.scaled else result, point, grad, recording)
 
@@ -114,7 +123,11 @@ def tangent(scan: Scan, point: Point, direction: Point) -> Tensor:
     with torch.enable_grad(), in_own_precision(point[0].device):
         dtype = result_type(scan, point[0], point[1])
         grad = point[0].new_zeros(outline_of(scan, point).shape, dtype=dtype).requires_grad_()
-        pairs = [(g, d) for g, d in zip(backward(scan, grad, point), direction, strict=True) if g is not None]
+        pairs = [
+            (g, d)
+            for g, d in zip(backward(scan, grad, point, False), direction, strict=True)
+            if g is not None
+        ]
         product = sum((g.conj() * d).real.sum() for g, d in pairs)
         return _pull(product, [grad], None, True)[0]  # type: ignore[no-any-return]
 

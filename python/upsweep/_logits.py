@@ -55,8 +55,8 @@ def entropy(z: Any, axis: int = -1) -> Any:
     it is 0. With k logits at `+inf` it is ln k.
 
     Examples:
-        >>> upsweep.entropy(np.float32([[0, -50], [7, 7], [3, -np.inf]]))
-        array([9.836624e-21, 6.931472e-01, 0.000000e+00], dtype=float32)
+        >>> print(*(f"{h:.5g}" for h in upsweep.entropy(np.float32([[0, -50], [7, 7], [3, -np.inf]]))))
+        9.8366e-21 0.69315 0
     """
     return forward(Scan("entropy", axis, False, False, None, "auto"), z, None, None, None)
 

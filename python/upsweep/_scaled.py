@@ -31,11 +31,16 @@ class ScaledProduct(NamedTuple, Generic[A]):
             return _cast(ldexp(xp, mantissa, exponent), self.mantissa)  # type: ignore[no-any-return]
 
     def log(self) -> A:
-        """The logarithm of the magnitude of each entry. That of a zero is `-inf`, with no gradient."""
+        """The logarithm of the magnitude of each entry. One that is not finite passes no gradient on."""
         xp, mantissa, exponent = self._widened()
-        size = abs(xp.where(mantissa == 0, 1, mantissa))
+        is_ordinary = xp.isfinite(mantissa) & (mantissa != 0)
+        size, others = (
+            abs(xp.where(is_ordinary, mantissa, 1)),
+            abs(mantissa if xp is np else mantissa.detach()),
+        )
         # Twice the mantissa, so that the logarithm of 1 is 0.
-        logs = xp.where(mantissa == 0, -math.inf, xp.log(2 * size) + _cast(exponent - 1, size) * math.log(2))
+        logs = xp.log(2 * size) + _cast(exponent - 1, size) * math.log(2)
+        logs = xp.where(is_ordinary, logs, xp.where(mantissa == 0, -math.inf, others))
         return _cast(logs, self.mantissa) if mantissa is not self.mantissa else logs  # type: ignore[no-any-return]
 
     def _widened(self) -> tuple[Any, Any, Any]:
@@ -50,10 +55,17 @@ class ScaledProduct(NamedTuple, Generic[A]):
 
 def ldexp(xp: Any, x: Any, exponent: Any) -> Any:
     """`x * 2**exponent`, by three factors that fit its type. Together they cross its whole range."""
-    most = 1022 if x.real.itemsize == 8 else 126
+    if "complex" in str(x.dtype):  # part by part, so that an infinite one meets no zero
+        parts = xp.stack([ldexp(xp, part, exponent) for part in (x.real, x.imag)], -1)
+        return (
+            np.ascontiguousarray(parts).view(x.dtype)[..., 0]
+            if xp is np
+            else xp.view_as_complex(parts.contiguous())
+        )
+    most = 1022 if x.itemsize == 8 else 126
     exponent = exponent.clip(-3 * most, 3 * most)
     for part in (exponent // 3, (exponent + 1) // 3, (exponent + 2) // 3):
-        x = x * xp.exp2(_cast(part, x.real))
+        x = x * xp.exp2(_cast(part, x))
     return x
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MappingView, Set
 from itertools import islice
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -45,7 +46,7 @@ class StreamingEntropy:
 
     def push(self, z: SupportsFloat) -> None:
         """Takes in one logit. One of `-inf` is masked."""
-        if not isinstance(z, float):
+        if not isinstance(z, float | Real):
             array = _logits("z", z)
             if array.ndim:
                 raise TypeError(f"z has shape {array.shape}, but must be one number; use extend")

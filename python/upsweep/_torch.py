@@ -94,13 +94,33 @@ class _Fold(torch.autograd.Function):
         saved = ctx.saved_tensors
         point = saved[:3]
         if torch.is_grad_enabled() or _has_tangent(grad, *point):
-            return None, *_folds.backward(_for_composing(ctx.scan, point), grad, point)
+            composed = _folds.backward(_for_composing(ctx.scan, point), grad, point)
+            return None, *_FoldGradient.apply(
+                ctx.scan, grad.detach(), [v if v is None else v.detach() for v in point], *composed
+            )
         return None, *_pull_back(ctx.scan, ctx.needs_input_grad[1:], grad, point, *saved[3:])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *direction: Any) -> Any:
         tangent = _folds.tangent(_for_composing(ctx.scan, ctx.saved_tensors), ctx.saved_tensors, direction)
         return (tangent, None) if ctx.scan.scaled else tangent
+
+
+class _FoldGradient(torch.autograd.Function):
+    """The first gradient from its kernel, with the derivatives of the composed one."""
+
+    @staticmethod
+    def forward(ctx: Any, scan: Scan, grad: Tensor, point: Point, *composed: Any) -> Any:
+        # Forward mode takes no view here.
+        return tuple(v if v is None else v.clone() for v in _pull_back(scan, (True,) * 3, grad, point, None))
+
+    @staticmethod
+    def backward(ctx: Any, *direction: Any) -> Any:
+        return None, None, None, *direction
+
+    @staticmethod
+    def jvp(ctx: Any, *direction: Any) -> Any:
+        return direction[3:]
 
 
 def _for_composing(scan: Scan, point: Point) -> Scan:

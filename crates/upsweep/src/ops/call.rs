@@ -1,7 +1,7 @@
 //! A checked call, for any element type. Its overlaps are resolved here, and its sums begun and ended.
 
 use super::method::Method;
-use super::ragged;
+use super::{SCRATCH_BUDGET, expect_memory, ragged};
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::{DefaultFloatMode, clear, copy_operand, sum_into};
@@ -138,6 +138,7 @@ impl<'a> Call<'a> {
         if job.state().1 >= SMALLEST_SHARED_FACTOR && Family::of(*operation, options) == Family::Linear {
             job.fold_lanes_into_rows(FEWEST_SHARING_LANES);
         }
+        expect_room(&job, Family::of(*operation, options))?;
         let method = Method::new(&job, *operation, *dtype, options);
         if let Some(sequences) = sequences {
             return ragged::run(&method, &job, sequences);
@@ -149,4 +150,18 @@ impl<'a> Call<'a> {
         }
         method.run(&job)
     }
+}
+
+/// Fails early unless there is memory to copy a factor, which may be a view of far less. A tile cannot fail later.
+fn expect_room(job: &Job, family: Family) -> Result<()> {
+    let Some(factors) = job[Role::Factors].as_ref().filter(|factors| factors.entries() > SCRATCH_BUDGET)
+    else {
+        return Ok(());
+    };
+    let bytes = match family {
+        Family::Linear if factors.by_columns().is_some() => return Ok(()),
+        Family::Chain => 4 * size_of::<f64>(),
+        _ => factors.dtype().working().real().size(),
+    };
+    expect_memory(factors.entries().saturating_mul(bytes), &<[usize; 2]>::from(factors.matrix()))
 }

@@ -4,8 +4,8 @@
 
 use num_complex::Complex64;
 
-use crate::error::{Error, Result};
-use crate::kernel::chains::{Chain, Growth, Markov, Paths, Stage, Window, receive};
+use crate::error::Result;
+use crate::kernel::chains::{Aligned, Chain, Growth, Markov, Paths, Stage, Window, receive};
 use crate::kernel::sum_into;
 use crate::layout::{Job, Operand, Operation, Region, Role, Scratch, Semiring, TIME};
 use crate::schedule::{Plan, pool};
@@ -65,22 +65,13 @@ fn each_lane<C: Chain>(job: &Job, chain: &C) -> Result<()> {
             window: Window::default(),
             ends: Stage::default(),
         };
-        lane.window.states = zeros(span + 1, chain.lens()[0])?;
+        lane.window.states = Aligned::zeros(span + 1, chain.lens()[0])?;
         for task in tasks {
             lane.at = plan.region(lead, task);
             if job[Role::Grad].is_some() { lane.backward()? } else { lane.forward() }
         }
         Ok(())
     })
-}
-
-fn zeros(count: usize, len: usize) -> Result<Vec<f64>> {
-    let mut numbers = Vec::new();
-    numbers
-        .try_reserve_exact(count.saturating_mul(len))
-        .map_err(|_| Error::OutOfMemory { shape: vec![count, len] })?;
-    numbers.resize(count * len, 0.0);
-    Ok(numbers)
 }
 
 struct Lane<'a, 'b, C> {
@@ -153,7 +144,8 @@ impl<C: Chain> Lane<'_, '_, C> {
     fn backward(&mut self) -> Result<()> {
         let (job, [len, adjoint_len], windows) = (self.job, self.chain.lens(), self.windows());
         let grad = job[Role::Grad].as_ref().expect("a backward pass has a gradient");
-        let (mut checkpoints, mut adjoint, mut live) = (zeros(windows, len)?, zeros(1, adjoint_len)?, false);
+        let (mut checkpoints, mut adjoint, mut live) =
+            (Aligned::zeros(windows, len)?, Aligned::zeros(1, adjoint_len)?, false);
         self.start();
         self.window.steps = 0;
         for window in 0..windows {
@@ -193,7 +185,7 @@ impl<C: Chain> Lane<'_, '_, C> {
         }
         if let Some(to) = job[Role::InitialGrad].as_ref().map(|to| to.block(&self.at)) {
             self.ends.clear(&to);
-            self.ends.at_mut(0).iter_mut().zip(adjoint).for_each(|(to, adjoint)| *to = adjoint);
+            self.ends.at_mut(0).iter_mut().zip(&*adjoint).for_each(|(to, adjoint)| *to = *adjoint);
             self.ends.write(&to);
         }
         Ok(())

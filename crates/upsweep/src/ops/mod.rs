@@ -25,11 +25,21 @@ mod trees;
 
 pub use call::Call;
 
+use crate::error::{Error, Result};
+
 /// Bytes of scratch that a pass may take, whatever its length, before it works piece by piece.
 const SCRATCH_BUDGET: usize = 4 << 20;
 
 /// Lanes of numbers that are shorter than this do not fill the kernels that run along time.
 const SHORTEST_RUN: usize = 48;
+
+/// Whether so many `bytes`, for an array of `shape`, could be had.
+fn expect_memory(bytes: usize, shape: &[usize]) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { shape: shape.to_vec() })?;
+    std::hint::black_box(probe);
+    Ok(())
+}
 
 /// Runs `$algebra`, a struct with a `layout` to fill in, in the layout of real numbers that suits `$sweep`.
 macro_rules! in_best_layout {

@@ -89,7 +89,7 @@ pub fn backward<T: Real>(
     let shows_start = job.exclusive || steps == 0;
     let shown = if shows_start { steps.max(1) } else { steps - 1 };
     let (prefixes, exponents) = match (job[Role::Output].as_ref(), job[Role::Exponents].clone()) {
-        (Some(mantissas), Some(exponents)) => (mantissas.during(0..shown), exponents),
+        (Some(mantissas), Some(exponents)) if steps > 0 => (mantissas.during(0..shown), exponents),
         _ => {
             // Each waits where a gradient will go, if nothing reads it after that.
             let fits = |place: &&Operand| {
@@ -127,8 +127,32 @@ pub fn backward<T: Real>(
         plain(&Backward { factors_grad: Some(from.clone()), ..piece })?;
         rescale_steps::<T>(&to, &from, &exponents, range, shows_start)?;
     }
+    if factors(job).entries() == 1 && job.state() == (1, 1) && !job.reduces && shown > 0 {
+        mend_zeros(job, &prefixes, plain)?;
+    }
     let mut of_start = initial_grad.iter().zip(&pass.initial_grad);
     of_start.try_for_each(|(to, from)| rescale_all::<T>(to, from, None, &exponents))
+}
+
+/// From a zero on, no exponent holds the product of the other numbers, which is that zero's gradient. But those
+/// mantissas are the plain products, so the plain backward pass finds it.
+fn mend_zeros(job: &Job, prefixes: &Operand, plain: &dyn Fn(&Backward) -> Result<()>) -> Result<()> {
+    let (mut pass, mut room, x): (Backward, _, _) = (job.backward(), Scratch::default(), factors(job));
+    let plan = Plan::of_lanes(job.lead(), 1, 1);
+    let get = |operand: &Operand, lane: &Region, step: usize| operand.lane(lane).get([0, step, 0, 0, 0, 0]);
+    let lanes = (0..plan.tasks).map(|task| plan.region(job.lead(), task));
+    let lanes: Vec<_> = lanes.filter(|lane| get(prefixes, lane, prefixes.steps() - 1) == 0.0).collect();
+    let (Some(to), false) = (pass.factors_grad.take(), lanes.is_empty()) else { return Ok(()) };
+    let found = room.spread(job.lead(), x.steps(), x)?;
+    (pass.prefixes, pass.factors_grad, pass.initial_grad) = (None, Some(found.clone()), None);
+    plain(&pass)?;
+    for lane in &lanes {
+        let factors = x.lane(lane);
+        if let Some(step) = (0..x.steps()).find(|&step| factors.get([0, step, 0, 0, 0, 0]) == 0.0) {
+            to.lane(lane).set([0, step, 0, 0, 0, 0], get(&found, lane, step));
+        }
+    }
+    Ok(())
 }
 
 /// Writes the first so many mantissas to `prefixes`, and every exponent.

@@ -4,9 +4,10 @@
 use ndarray::Array2;
 use num_complex::Complex64;
 
+use super::expect_memory;
 use crate::algebra::Monoid;
 use crate::algebra::affine::{Composition, Map, Ring};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::layout::{Backward, Block, Forward, Operand, Region, Route, Schedule};
 use crate::schedule::{Plan, pool, slices};
 
@@ -133,12 +134,7 @@ fn check_memory<R>(pass: &Forward, copies: usize) -> Result<()> {
     let (size, rows) = (pass.lead().matrix().1, pass.rows());
     let map_bytes = size_of::<Map<R>>() + if size * rows > 1 { 16 * size * (size + rows) } else { 0 };
     let bytes = (pass.steps() + 1).saturating_mul(map_bytes).saturating_mul(copies);
-    let mut probe = Vec::<u8>::new();
-    probe
-        .try_reserve_exact(bytes)
-        .map_err(|_| Error::OutOfMemory { shape: vec![copies, pass.steps(), rows, size] })?;
-    std::hint::black_box(probe);
-    Ok(())
+    expect_memory(bytes, &[copies, pass.steps(), rows, size])
 }
 
 /// The row, column and part of each entry of a matrix.

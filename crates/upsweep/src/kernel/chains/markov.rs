@@ -39,11 +39,18 @@ impl Markov {
         taken as f64
     }
 
-    /// Sets `N` vectors of `out`, from the entry `first`, to those of `state @ factor`.
+    /// Takes `N` vectors of the state, from the entry `first`, across a step. Returns the sum of their magnitudes.
     #[inline(always)]
-    fn transit<S: Simd, const N: usize>(&self, simd: S, step: Step, first: usize, out: &mut [f64]) {
+    fn cross<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        step: Step,
+        first: usize,
+        after: &mut [f64],
+    ) -> f64x8<S> {
         // Even and odd terms have sums of their own, which halves the chain.
-        let mut sums = [[f64x8::splat(simd, 0.0); N]; 2];
+        let zero = f64x8::splat(simd, 0.0);
+        let (mut sums, mut total) = ([[zero; N]; 2], zero);
         for (index, &weight) in step.before[..self.size].iter().enumerate() {
             let ([mut sum, other], row) = (sums, &step.factor[index * self.size + first..][..8 * N]);
             for (vector, sum) in sum.iter_mut().enumerate() {
@@ -51,10 +58,25 @@ impl Markov {
             }
             sums = [other, sum];
         }
-        for (vector, out) in out[first..][..8 * N].chunks_exact_mut(8).enumerate() {
-            (sums[0][vector] + sums[1][vector]).store_slice(out);
+        for (vector, first) in (first..).step_by(8).take(N).enumerate() {
+            let moved = if step.is_first {
+                whole(simd, step.before, first)
+            } else {
+                sums[0][vector] + sums[1][vector]
+            };
+            let state = within(simd, first, self.size).select(moved * whole(simd, step.addend, first), zero);
+            moved.store_slice(&mut after[self.padded + first..][..8]);
+            state.store_slice(&mut after[first..][..8]);
+            total += state.abs();
         }
+        total
     }
+}
+
+/// The adjoint of a state that cannot be reached may overflow. It goes no further than a probability of zero.
+#[inline(always)]
+fn times<S: Simd>(adjoint: f64x8<S>, probability: f64x8<S>) -> f64x8<S> {
+    probability.simd_eq(0.0).select(probability, adjoint * probability)
 }
 
 impl Chain for Markov {
@@ -73,27 +95,15 @@ impl Chain for Markov {
 
     #[inline(always)]
     fn step<S: Simd>(&mut self, simd: S, step: Step, after: &mut [f64]) {
+        let (mut total, mut first) = (f64x8::splat(simd, 0.0), 0);
+        while first + 16 <= self.size {
+            (total, first) = (total + self.cross::<S, 2>(simd, step, first, after), first + 16);
+        }
+        while first < self.size {
+            (total, first) = (total + self.cross::<S, 1>(simd, step, first, after), first + 8);
+        }
         let (state, rest) = after.split_at_mut(self.padded);
         let (moved, exponent) = rest.split_at_mut(self.padded);
-        if step.is_first {
-            moved.copy_from_slice(&step.before[..self.padded]);
-        } else {
-            let wide = self.size - self.size % 16;
-            for first in (0..wide).step_by(16) {
-                self.transit::<S, 2>(simd, step, first, moved);
-            }
-            for first in (wide..self.size).step_by(8) {
-                self.transit::<S, 1>(simd, step, first, moved);
-            }
-        }
-        let zero = f64x8::splat(simd, 0.0);
-        let mut total = zero;
-        for first in (0..self.size).step_by(8) {
-            let vector = within(simd, first, self.size)
-                .select(whole(simd, moved, first) * whole(simd, step.addend, first), zero);
-            vector.store_slice(&mut state[first..first + 8]);
-            total += vector.abs();
-        }
         exponent[0] = step.before[2 * self.padded];
         if !SETTLED.contains(&total.reduce_sum()) {
             exponent[0] += self.settle(state, moved, |index| step.addend[index]);
@@ -128,26 +138,22 @@ impl Chain for Markov {
         for first in (0..size).step_by(8) {
             let (arriving, exists) = (whole(simd, adjoint, first) * half, within(simd, first, size));
             if !of_addend.is_empty() {
-                add_to(
-                    of_addend,
-                    first,
-                    exists.select(arriving * whole(simd, &after[padded..], first) * rest, zero),
-                );
+                let moved = exists.select(whole(simd, &after[padded..], first), zero);
+                add_to(of_addend, first, times(arriving, moved) * rest);
             }
-            let pulled = exists.select(arriving * (whole(simd, step.addend, first) * rest), zero);
-            pulled.store_slice(&mut self.pulled[first..first + 8]);
+            let emitted = exists.select(whole(simd, step.addend, first) * rest, zero);
+            times(arriving, emitted).store_slice(&mut self.pulled[first..first + 8]);
         }
         if step.is_first {
             return adjoint.copy_from_slice(&self.pulled);
         }
-        for index in 0..size {
+        for (index, &before) in step.before[..size].iter().enumerate() {
             let mut sum = zero;
             for first in (0..size).step_by(8) {
                 let (pulled, exists) = (whole(simd, &self.pulled, first), within(simd, first, size));
-                sum =
-                    exists.select(whole(simd, step.factor, index * size + first), zero).mul_add(pulled, sum);
-                if !of_factor.is_empty() {
-                    add_to(of_factor, index * size + first, exists.select(pulled * step.before[index], zero));
+                sum += times(pulled, exists.select(whole(simd, step.factor, index * size + first), zero));
+                if !of_factor.is_empty() && before != 0.0 {
+                    add_to(of_factor, index * size + first, exists.select(pulled * before, zero));
                 }
             }
             adjoint[index] = sum.reduce_sum();

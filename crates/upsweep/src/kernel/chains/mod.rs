@@ -10,7 +10,7 @@ use fearless_simd::{f64x8, mask64x8, prelude::*};
 pub use growth::Growth;
 pub use markov::Markov;
 pub use paths::Paths;
-pub use stage::Stage;
+pub use stage::{Aligned, Stage};
 
 use super::simd::vectorized;
 
@@ -59,7 +59,7 @@ pub struct Window {
     /// Whether they are the first.
     pub leads: bool,
     /// The state before the first, then that after each.
-    pub states: Vec<f64>,
+    pub states: Aligned,
     /// Factors and addends, and their gradients.
     pub inputs: [Stage; 2],
     pub gradients: [Stage; 2],

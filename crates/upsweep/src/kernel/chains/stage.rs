@@ -1,8 +1,11 @@
 //! Some steps of one lane, as consecutive `f64`.
 
+use std::ops::{Deref, DerefMut};
+
 use crate::algebra::DType;
+use crate::error::{Error, Result};
 use crate::kernel::copy;
-use crate::layout::{Axis, Block};
+use crate::layout::{Axis, Block, LINE};
 
 /// So many numbers follow the last step.
 const SLACK: usize = 8;
@@ -91,5 +94,39 @@ impl Stage {
                 axes.map(|(len, stride)| Axis::new(len, (stride * dtype.size()) as isize)),
             )
         }
+    }
+}
+
+/// Numbers from the start of a cache line. A load that follows a store across two lines waits for the cache.
+#[derive(Default)]
+pub struct Aligned {
+    numbers: Vec<f64>,
+    first: usize,
+}
+
+impl Aligned {
+    pub fn zeros(count: usize, len: usize) -> Result<Self> {
+        let (mut numbers, total) = (Vec::<f64>::new(), count.saturating_mul(len));
+        let reserved = numbers.try_reserve_exact(total.saturating_add(LINE / 8));
+        reserved.map_err(|_| Error::OutOfMemory { shape: vec![count, len] })?;
+        let first = numbers.as_ptr().addr().wrapping_neg() % LINE / 8;
+        numbers.resize(first + total, 0.0);
+        Ok(Self { numbers, first })
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f64] {
+        &self.numbers[self.first..]
+    }
+}
+
+impl DerefMut for Aligned {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f64] {
+        &mut self.numbers[self.first..]
     }
 }

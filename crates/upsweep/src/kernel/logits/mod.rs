@@ -8,7 +8,7 @@ pub use along::mass_of;
 use fearless_simd::prelude::*;
 
 use super::elementary::{Exp, gap};
-use super::vector::Real;
+use super::vector::{Real, splat};
 use super::{Layout, Lookahead, Tile, Tiles};
 use crate::algebra::Mass;
 
@@ -93,7 +93,12 @@ impl<V> Slope<V> {
             exp.value() * ((exp.gap - self.mean_gap) * self.scale),
             V::splat(logits.token(), num_traits::zero()),
         );
-        if PLAIN { slope } else { (self.scale.simd_eq(zero) | exp.scale.simd_eq(zero)).select(zero, slope) }
+        if PLAIN {
+            slope
+        } else {
+            (self.scale.simd_eq(zero) | logits.simd_eq(splat::<S, V>(logits.token(), f64::NEG_INFINITY)))
+                .select(zero, slope)
+        }
     }
 }
 

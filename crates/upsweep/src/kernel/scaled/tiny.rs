@@ -174,7 +174,8 @@ impl<T: Real> Rescaling<T> {
             let (is_ordinary, mut base) = (start.is_some(), start.unwrap_or(0));
             let (mut floor, may_carry) = (y.floor(), P == 2 || rounding > exponents::rounding(T::DTYPE));
             // Under the ceiling, one factor of the type rescales a product.
-            let [boost, ceiling] = [Self::BOOST, i64::from(T::MAX_EXP) - 8].map(|power| T::from_f64(power_of_two(power)));
+            let [boost, ceiling] =
+                [Self::BOOST, i64::from(T::MAX_EXP) - 8].map(|power| T::from_f64(power_of_two(power)));
             while step < steps {
                 prefetch_stream(factor(step), factor(1) as isize - factor(0) as isize);
                 let a = Matrix::load(simd, factor(step).cast(), D);
@@ -185,7 +186,8 @@ impl<T: Real> Rescaling<T> {
                     if std::mem::replace(&mut is_settled, true) {
                         break;
                     }
-                    (y, base, floor) = (y.scaled(boost / floor), base + exponent(floor) - exponent(boost), boost);
+                    (y, base, floor) =
+                        (y.scaled(boost / floor), base + exponent(floor) - exponent(boost), boost);
                     continue;
                 }
                 if let Some((out, exponents)) = shown {

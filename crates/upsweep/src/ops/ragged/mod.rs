@@ -24,7 +24,7 @@ const BATCH_BYTES: usize = 128 << 10;
 
 pub fn run(method: &Method, job: &Job, sequences: Sequences) -> Result<()> {
     let (lead, (rows, cols)) = (job.lead(), job.state());
-    let step_bytes = (lead.lanes() * rows.max(cols) * cols).saturating_mul(lead.dtype().size());
+    let step_bytes = (lead.lanes() * rows.max(cols) * cols).saturating_mul(lead.dtype().size()).max(1);
     let (steps, count, marked) = (lead.steps(), sequences.count(), method.restarts(job));
     let mean = steps / count.max(1);
     // Sorting should find some dozens of sequences of each length.
