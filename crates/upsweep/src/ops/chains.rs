@@ -34,7 +34,12 @@ pub fn run(job: &Job, operation: Operation, semiring: Semiring, sums: [bool; 2])
     match operation {
         Operation::LogGrowth if parts == 2 => each_lane(&terms, &Growth::<Complex64>::new(size)),
         Operation::LogGrowth => each_lane(&terms, &Growth::<f64>::new(size)),
-        Operation::HmmLogLikelihood => each_lane(&terms, &Markov::new(size)),
+        Operation::HmmLogLikelihood => match size {
+            2 => each_lane(&terms, &Markov::<2>::new(size)),
+            3 => each_lane(&terms, &Markov::<3>::new(size)),
+            4 => each_lane(&terms, &Markov::<4>::new(size)),
+            _ => each_lane(&terms, &Markov::<0>::new(size)),
+        },
         _ => each_lane(&terms, &Paths::new(rows, size, semiring == Semiring::Max)),
     }?;
 

@@ -15,27 +15,36 @@ use crate::algebra::{Scaled, power_of_two};
 const SETTLED: Range<f64> = 1.0..power_of_two(600);
 const EXPONENT: i64 = 500;
 
+/// `FIXED` is the number of states, or else zero. With few, loops of unknown length would take most of a step.
 #[derive(Clone)]
-pub struct Markov {
+pub struct Markov<const FIXED: usize> {
     size: usize,
-    padded: usize,
     /// The adjoint of the state before its emission.
     pulled: Vec<f64>,
 }
 
-impl Markov {
+impl<const FIXED: usize> Markov<FIXED> {
     pub fn new(size: usize) -> Self {
-        let padded = size.next_multiple_of(8);
-        Self { size, padded, pulled: vec![0.0; padded] }
+        Self { size, pulled: vec![0.0; size.next_multiple_of(8)] }
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        if FIXED > 0 { FIXED } else { self.size }
+    }
+
+    #[inline(always)]
+    fn padded(&self) -> usize {
+        self.size().next_multiple_of(8)
     }
 
     /// Sets `state` to `moved * emitted`, with a power of two taken out. Returns its exponent.
     #[inline(never)]
     fn settle(&self, state: &mut [f64], moved: &[f64], emitted: impl Fn(usize) -> f64) -> f64 {
         let entry = |index: usize| Scaled::from(moved[index]) * emitted(index).into();
-        let entries = (0..self.size).map(entry).filter(|entry| entry.mantissa != 0.0);
+        let entries = (0..self.size()).map(entry).filter(|entry| entry.mantissa != 0.0);
         let taken = entries.map(|entry| entry.exponent - EXPONENT).max().unwrap_or(0);
-        (0..self.size).for_each(|index| state[index] = (entry(index) * Scaled::new(1.0, -taken)).to_f64());
+        (0..self.size()).for_each(|index| state[index] = (entry(index) * Scaled::new(1.0, -taken)).to_f64());
         taken as f64
     }
 
@@ -51,8 +60,8 @@ impl Markov {
         // Even and odd terms have sums of their own, which halves the chain.
         let zero = f64x8::splat(simd, 0.0);
         let (mut sums, mut total) = ([[zero; N]; 2], zero);
-        for (index, &weight) in step.before[..self.size].iter().enumerate() {
-            let ([mut sum, other], row) = (sums, &step.factor[index * self.size + first..][..8 * N]);
+        for (index, &weight) in step.before[..self.size()].iter().enumerate() {
+            let ([mut sum, other], row) = (sums, &step.factor[index * self.size() + first..][..8 * N]);
             for (vector, sum) in sum.iter_mut().enumerate() {
                 *sum = whole(simd, row, 8 * vector).mul_add(weight, *sum);
             }
@@ -64,8 +73,9 @@ impl Markov {
             } else {
                 sums[0][vector] + sums[1][vector]
             };
-            let state = within(simd, first, self.size).select(moved * whole(simd, step.addend, first), zero);
-            moved.store_slice(&mut after[self.padded + first..][..8]);
+            let state =
+                within(simd, first, self.size()).select(moved * whole(simd, step.addend, first), zero);
+            moved.store_slice(&mut after[self.padded() + first..][..8]);
             state.store_slice(&mut after[first..][..8]);
             total += state.abs();
         }
@@ -79,32 +89,33 @@ fn times<S: Simd>(adjoint: f64x8<S>, probability: f64x8<S>) -> f64x8<S> {
     probability.simd_eq(0.0).select(probability, adjoint * probability)
 }
 
-impl Chain for Markov {
+impl<const FIXED: usize> Chain for Markov<FIXED> {
+    #[inline(always)]
     fn lens(&self) -> [usize; 2] {
-        [2 * self.padded + 8, self.padded]
+        [2 * self.padded() + 8, self.padded()]
     }
 
     /// Without `initial`, every state is as likely.
     fn start(&mut self, state: &mut [f64], initial: Option<&[f64]>) {
         state.fill(0.0);
         match initial {
-            Some(initial) => state[..self.size].copy_from_slice(initial),
-            None => state[..self.size].fill(1.0 / self.size as f64),
+            Some(initial) => state[..self.size()].copy_from_slice(initial),
+            None => state[..self.size()].fill(1.0 / self.size() as f64),
         }
     }
 
     #[inline(always)]
     fn step<S: Simd>(&mut self, simd: S, step: Step, after: &mut [f64]) {
         let (mut total, mut first) = (f64x8::splat(simd, 0.0), 0);
-        while first + 16 <= self.size {
+        while first + 16 <= self.size() {
             (total, first) = (total + self.cross::<S, 2>(simd, step, first, after), first + 16);
         }
-        while first < self.size {
+        while first < self.size() {
             (total, first) = (total + self.cross::<S, 1>(simd, step, first, after), first + 8);
         }
-        let (state, rest) = after.split_at_mut(self.padded);
-        let (moved, exponent) = rest.split_at_mut(self.padded);
-        exponent[0] = step.before[2 * self.padded];
+        let (state, rest) = after.split_at_mut(self.padded());
+        let (moved, exponent) = rest.split_at_mut(self.padded());
+        exponent[0] = step.before[2 * self.padded()];
         if !SETTLED.contains(&total.reduce_sum()) {
             exponent[0] += self.settle(state, moved, |index| step.addend[index]);
         }
@@ -112,13 +123,13 @@ impl Chain for Markov {
 
     fn show(&self, state: &[f64], out: &mut [f64]) {
         // The two exponents are added first, so that a likelihood near 1 keeps its digits.
-        let total = Scaled::new(state[..self.size].iter().sum(), state[2 * self.padded] as i64);
+        let total = Scaled::new(state[..self.size()].iter().sum(), state[2 * self.padded()] as i64);
         out[0] = (2.0 * total.mantissa).ln() + (total.exponent - 1) as f64 * LN_2;
     }
 
     fn receive(&self, state: &[f64], upstream: &[f64], adjoint: &mut [f64]) {
-        let share = upstream[0] / state[..self.size].iter().sum::<f64>();
-        adjoint[..self.size].iter_mut().for_each(|adjoint| *adjoint += share);
+        let share = upstream[0] / state[..self.size()].iter().sum::<f64>();
+        adjoint[..self.size()].iter_mut().for_each(|adjoint| *adjoint += share);
     }
 
     #[inline(always)]
@@ -130,7 +141,7 @@ impl Chain for Markov {
         adjoint: &mut [f64],
         [of_factor, of_addend]: [&mut [f64]; 2],
     ) {
-        let (size, padded) = (self.size, self.padded);
+        let (size, padded) = (self.size(), self.padded());
         // A power of two that does not fit one factor is shared between the adjoint and what it multiplies.
         let shift = ((step.before[2 * padded] - after[2 * padded]) as i64).clamp(-2000, 2000);
         let (half, rest) = (power_of_two(shift / 2), power_of_two(shift - shift / 2));

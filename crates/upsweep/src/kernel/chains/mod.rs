@@ -80,11 +80,16 @@ fn step<'a>(inputs: &'a [Stage; 2], leads: bool, before: &'a [f64], index: usize
 impl Window {
     /// Finds every state from the first.
     pub fn forward<C: Chain>(&mut self, chain: &mut C) {
-        let [len, _] = chain.lens();
-        vectorized!(simd => for index in 0..self.steps {
-            let (before, after) = self.states[index * len..][..2 * len].split_at_mut(len);
+        vectorized!(simd => self.steps_forward(simd, chain));
+    }
+
+    #[inline(always)]
+    fn steps_forward<S: Simd, C: Chain>(&mut self, simd: S, chain: &mut C) {
+        let (len, states) = (chain.lens()[0], &mut *self.states);
+        for index in 0..self.steps {
+            let (before, after) = states[index * len..][..2 * len].split_at_mut(len);
             chain.step(simd, step(&self.inputs, self.leads, before, index), after);
-        });
+        }
     }
 
     pub fn show<C: Chain>(&mut self, chain: &C, exclusive: bool) {
