@@ -1,5 +1,8 @@
 //! The kernels. Each is written once, and specialised to a [`Kernel`] when it is first launched.
 
+#![expect(clippy::collapsible_if, reason = "the outer condition is known when a kernel is specialised")]
+#![expect(clippy::manual_is_multiple_of, reason = "a kernel has no such method")]
+
 mod arguments;
 mod chunk;
 mod logits;

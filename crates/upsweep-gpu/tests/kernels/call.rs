@@ -134,7 +134,7 @@ impl Call {
             .zip(self.inputs.each())
             .take(2)
             .filter_map(|(role, x)| Some((role, x?)))
-            .last()
+            .next_back()
             .unwrap();
         let memory = self.run(device, &self.forward_plan(device, &out.form, Some(role)), []);
         out.decode(&memory.iter().find(|(place, _)| *place == Place::Array(role)).unwrap().1)

@@ -97,10 +97,12 @@ impl<S: Simd, T: Real> State<S, T> {
     }
 }
 
-/// Writes a sum whose second term is `ln(1 + rest)`.
+/// Where `beside + ln(1 + rest)` goes, and those two.
+type Pending<'a, S, T> = (Cursor<'a, T>, [<T as Real>::Line<S>; 2]);
+
 #[inline(always)]
-fn settle<S: Simd, T: Real>(pending: Option<(Cursor<T>, T::Line<S>, T::Line<S>)>) {
-    if let Some((out, beside, rest)) = pending {
+fn settle<S: Simd, T: Real>(pending: Option<Pending<S, T>>) {
+    if let Some((out, [beside, rest])) = pending {
         out.store(beside + ln_1p(rest));
     }
 }
@@ -148,7 +150,7 @@ fn sweep<S: Simd, T: Real>(
                 match shown {
                     Shown::LogSum | Shown::Entropy => {
                         let beside = if shown == Shown::LogSum { seen.max } else { seen.mean_gap() };
-                        settle::<S, T>(pending.replace((out, beside, T::narrow(seen.rest))));
+                        settle::<S, T>(pending.replace((out, [beside, T::narrow(seen.rest)])));
                     }
                     Shown::Shares => {
                         let rest = T::narrow(state.rest);

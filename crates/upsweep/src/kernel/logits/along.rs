@@ -119,10 +119,10 @@ unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, 
     for_each_line::<T>(
         len,
         #[inline(always)]
-        // SAFETY: the caller's.
         |start, len| {
-            most =
-                [most[1], most[0].max(unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) })]
+            // SAFETY: the caller's.
+            let logits = unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) };
+            most = [most[1], most[0].max(logits)];
         },
     );
     let max = most[0].max(most[1]).reduce_max().into();
