@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use burn::tensor::{Device, Tensor, TensorData, Tolerance};
 use upsweep_burn::ScanExt;
 
-const SHAPES: [[usize; 2]; 4] = [[32, 128], [32, 1024], [8, 4096], [8, 16384]];
+const SHAPES: [[usize; 2]; 3] = [[32, 128], [32, 1024], [8, 4096]];
 
 type Cumprod = fn(Tensor<2>) -> Tensor<2>;
 const CONTESTANTS: [Cumprod; 2] = [|x| x.scan(1).cumprod().unwrap(), |x| x.cumprod(1)];

@@ -35,20 +35,50 @@ impl Memory {
     }
 }
 
-/// A result that is still ours alone.
-struct Fresh(Bytes, Shape, DType);
+/// A result that has not been written yet. Burn's own `empty` zeroes and then copies, which costs more than the scan.
+struct Fresh(Room, Shape, DType);
+
+enum Room {
+    Half(Vec<u16>),
+    Single(Vec<u32>),
+    Double(Vec<u64>),
+}
+
+macro_rules! with_elements {
+    ($room:expr, $elements:pat => $body:expr) => {
+        match $room {
+            Room::Half($elements) => $body,
+            Room::Single($elements) => $body,
+            Room::Double($elements) => $body,
+        }
+    };
+}
 
 impl Fresh {
     fn new(shape: Shape, dtype: DType) -> Self {
-        Self(Bytes::from_bytes_vec(vec![0; shape.num_elements() * dtype.size()]), shape, dtype)
+        let room = match (dtype.size(), shape.num_elements()) {
+            (2, len) => Room::Half(Vec::with_capacity(len)),
+            (4, len) => Room::Single(Vec::with_capacity(len)),
+            (_, len) => Room::Double(Vec::with_capacity(len)),
+        };
+        Self(room, shape, dtype)
     }
 
     fn memory(&mut self) -> Memory {
-        Memory(self.0.as_mut_ptr(), Form::dense(element(self.2).expect(CHECKED), &self.1))
+        let first = with_elements!(&mut self.0, elements => elements.as_mut_ptr().cast());
+        Memory(first, Form::dense(element(self.2).expect(CHECKED), &self.1))
     }
 
-    fn written(self) -> FlexTensor {
-        FlexTensor::new(self.0, Layout::contiguous(self.1), self.2)
+    /// # Safety
+    ///
+    /// Every element has been written.
+    unsafe fn written(self) -> FlexTensor {
+        let bytes = with_elements!(self.0, mut elements => {
+            // SAFETY: the caller's, and there is room for so many.
+            unsafe { elements.set_len(self.1.num_elements()) };
+            Bytes::from_elems(elements)
+        });
+        FlexTensor::new(bytes, Layout::contiguous(self.1), self.2)
     }
 }
 
@@ -69,7 +99,8 @@ impl Scans for Flex {
         // SAFETY: `out` lives until the core has returned.
         let target = unsafe { out.memory().of_result(&call).array(true) };
         on_core(&call, &inputs.into_vec()).forward(&target).expect("there is memory for the workspace");
-        out.written()
+        // SAFETY: a pass that succeeds has written every element.
+        unsafe { out.written() }
     }
 }
 
@@ -91,6 +122,7 @@ impl Gradients for Flex {
         on_core(&call, inputs)
             .backward(&result(grad), output.as_ref().map(result).as_ref(), &targets)
             .expect("there is memory for the workspace");
-        gradients.into_iter().map(|gradient| gradient.map(Fresh::written)).collect()
+        // SAFETY: a pass that succeeds has written every element.
+        gradients.into_iter().map(|gradient| gradient.map(|fresh| unsafe { fresh.written() })).collect()
     }
 }
