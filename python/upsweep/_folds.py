@@ -16,7 +16,7 @@ from . import _algebras
 from ._lanes import Lanes, in_own_precision
 from ._native import Outline, Scan
 from ._schedules import SCHEDULES, Leaves, Slices
-from ._tensors import Point, outline_of, result_type
+from ._tensors import Point, fresh_views, outline_of, result_type
 
 # A tree may hold so many terms of its products at once. Past that, steps are taken in turn.
 MOST_TERMS = 1 << 27
@@ -107,10 +107,7 @@ def backward(scan: Scan, grad: Tensor, point: Point, drops_unused: bool = True) 
     """The gradient of each input. It is recorded if gradients are."""
     recording = torch.is_grad_enabled()
     with torch.enable_grad(), in_own_precision(point[0].device):
-        point = [
-            v if v is None else v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
-            for v in point
-        ]
+        point = fresh_views(point)
         folded = Folded(scan, outline_of(scan, point), point)
         if drops_unused and grad.numel() and folded.steps:
             folded.drop_unused(grad if recording else grad.detach())

@@ -49,6 +49,13 @@ def layout(tensor: Tensor | None) -> Any:
     return None if tensor is None else (NAMES[tensor.dtype], tensor.shape, tensor.stride())
 
 
+def fresh_views(point: Point) -> list[Any]:
+    """To differentiate in, so that a gradient does not follow what other tensors owe to the point."""
+    return [
+        v if v is None else v.view_as(v) if v.requires_grad else v.detach().requires_grad_() for v in point
+    ]
+
+
 def promote(scan: Scan, values: Sequence[Any]) -> list[Any]:
     """The inputs and `initial` as tensors of one type. Any but the first may be None."""
     names = _numpy.argument_names(scan)

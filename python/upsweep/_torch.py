@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _devices, _folds, _numpy, _rules
 from ._native import Scan
-from ._tensors import INEXACT, Point, as_tensor, promote, result_type
+from ._tensors import INEXACT, Point, as_tensor, fresh_views, promote, result_type
 
 
 def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any = None) -> Any:
@@ -160,11 +160,7 @@ def _second_order(scan: Scan, grad: Tensor, point: Point, direction: Point) -> t
         return _rules.tangent(forward, torch, scan, point, direction), [None] * 3
     recording = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Fresh views, so that the gradient does not follow what the direction owes to the point.
-        point = [
-            v if v is None else v.view_as(v) if v.requires_grad else v.detach().requires_grad_()
-            for v in point
-        ]
+        point = fresh_views(point)
         tangent = _rules.tangent(forward, torch, scan, point, direction)
         found = iter(
             torch.autograd.grad(tangent, [v for v in point if v is not None], grad, create_graph=recording)
