@@ -1,12 +1,17 @@
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from unittest import mock
 
 import hypothesis
+import jax
 import numpy as np
 import pytest
 import torch
 import upsweep
+import upsweep.jax
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -26,8 +31,8 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption(
         "--via",
-        choices=["composed", "cuda"],
-        help="send the tests that take `via` or `device` to a GPU, or the way of a device without kernels",
+        choices=["composed", "cuda", "jax", "jax_composed"],
+        help="send the tests that take `via` or `device` to a GPU, to JAX, or the way of a device without kernels",
     )
 
 
@@ -36,15 +41,18 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    chosen = None if metafunc.definition.get_closest_marker("cpu") else metafunc.config.getoption("via")
-    for fixture, usual in [("via", ["numpy", "torch"]), ("device", ["cpu"])]:
-        if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, [chosen] if chosen else usual, indirect=True)
+    chosen, marked = metafunc.config.getoption("via") or "", metafunc.definition.get_closest_marker
+    if (chosen != "jax" and marked("cpu")) or ("jax" in chosen and marked("not_jax")):
+        chosen = ""
+    if "via" in metafunc.fixturenames:
+        metafunc.parametrize("via", [chosen] if chosen else ["numpy", "torch"], indirect=True)
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", [chosen if chosen in ("composed", "cuda") else "cpu"], indirect=True)
 
 
 @dataclass(frozen=True)
 class Interface:
-    """Calls an operation on NumPy arrays through NumPy or PyTorch. Strides are kept where they can be."""
+    """Calls an operation on NumPy arrays through NumPy, PyTorch or JAX. Strides are kept where they can be."""
 
     name: str
 
@@ -54,6 +62,8 @@ class Interface:
         x = np.asarray(x)
         if self.name == "numpy":
             return x
+        if "jax" in self.name:
+            return jax.numpy.asarray(x.astype(x.dtype.newbyteorder("=")))
         shareable = (
             x.flags.writeable and x.flags.aligned and x.dtype.isnative and min(x.strides, default=0) >= 0
         )
@@ -67,7 +77,7 @@ class Interface:
     def unwrap(self, x):
         if isinstance(x, tuple):
             return type(x)(*map(self.unwrap, x))
-        return x if self.name == "numpy" else x.cpu().numpy()
+        return x.cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x)
 
     def forward(self, op, *inputs, initial=None, **options):
         options |= {} if initial is None else {"initial": self.wrap(initial)}
@@ -80,15 +90,34 @@ class Interface:
         if self.name == "numpy":
             found = getattr(upsweep.backward, op)(grad, *inputs, output=output, **options)
             return list(found) if isinstance(found, tuple) else [found]
+        if "jax" in self.name:
+
+            def scan(inputs, initial):
+                y = getattr(upsweep, op)(
+                    *inputs, **options | ({} if initial is None else {"initial": initial})
+                )
+                return y.mantissa if isinstance(y, tuple) else y
+
+            y, pull_back = jax.vjp(scan, inputs, initial)
+            return [np.conj(g) for g in jax.tree.leaves(pull_back(grad.conj().astype(y.dtype)))]
         leaves = [leaf.requires_grad_() for leaf in (*inputs, initial) if leaf is not None]
         y = getattr(upsweep, op)(*inputs, **options)
         y = y.mantissa if isinstance(y, tuple) else y
         return [self.unwrap(gradient) for gradient in torch.autograd.grad(y, leaves, grad)]
 
 
+@contextmanager
 def routed(name):
-    """While `composed` is chosen, tensors on the CPU pass for those of another device."""
-    return mock.patch.object(torch.Tensor, "is_cpu", False) if name == "composed" else nullcontext()
+    """While a `composed` way is chosen, arrays on the CPU pass for those of another device."""
+    if name == "jax_composed":
+        run = upsweep.jax._kernels.run
+        jax.clear_caches()
+        with mock.patch.object(upsweep.jax._kernels, "run", lambda _, *rest: run(None, *rest)):
+            yield
+        jax.clear_caches()
+    else:
+        with mock.patch.object(torch.Tensor, "is_cpu", False) if name == "composed" else nullcontext():
+            yield
 
 
 @pytest.fixture

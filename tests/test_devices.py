@@ -1,24 +1,44 @@
 """Tensors on a device. The meta device has no values, so a call that copied any to the CPU would fail."""
 
+from functools import partial
+from unittest import mock
+
 import pytest
 import torch
 import upsweep
+import upsweep.torch
 from conftest import routed
-from test_torch import CALLS, NONLINEAR_CALLS
+from calls import CALLS, COMPLEX_CALLS, each
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 X = torch.ones(2, 3, device="meta")
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
-@pytest.mark.parametrize(("op", "shapes", "initial", "options"), CALLS)
-def test_nothing_leaves_the_device(op, shapes, initial, options, dtype):
+def composed_on_meta(call, *shapes, dtype=torch.float32):
+    """Both passes of the kernels' stand-in, which meta tensors would otherwise never reach."""
+    leaves = [torch.ones(shape, dtype=dtype, device="meta", requires_grad=True) for shape in shapes]
+    with mock.patch.object(upsweep.torch._operators, "are_plain", return_value=True):
+        y = call(*leaves)
+        return y, *torch.autograd.grad(y, leaves, y)
+
+
+@each(CALLS + COMPLEX_CALLS)
+def test_nothing_leaves_the_device(call):
+    dtype = torch.complex64 if "complex" in call.dtype else torch.bfloat16
+    leaves = [torch.tensor(x).to(dtype) for x in call.arrays()]
+    found = composed_on_meta(call, *(x.shape for x in leaves), dtype=dtype)
+    for got, model in zip(found, [call(*leaves), *leaves], strict=True):
+        assert (got.is_meta, got.shape, got.dtype) == (True, model.shape, model.dtype)
+
+
+@each(CALLS)
+def test_meta_tensors_have_the_shapes_of_real_ones(call):
     def derivatives(device):
-        given = [shape for shape in (*shapes, initial) if shape is not None]
-        leaves = [torch.ones(shape, dtype=dtype, device=device, requires_grad=True) for shape in given]
-        seed = {} if initial is None else {"initial": leaves[-1]}
-        y = getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
+        leaves = [
+            torch.tensor(x, dtype=torch.bfloat16, device=device, requires_grad=True) for x in call.arrays()
+        ]
+        y = call(*leaves)
         first = torch.autograd.grad(y, leaves, y, create_graph=True)
         return y, *first, *torch.autograd.grad(first, leaves, first)
 
@@ -53,20 +73,12 @@ def test_numbers_and_lists_join_the_device(call):
         (lambda: upsweep.cumsum(X, 1, offsets=[0, 2]), "offsets ends at 2"),
         (lambda: upsweep.cumsum(X, 1, offsets=X[0, :1].long()), "offsets has one entry"),
         (lambda: upsweep.cumsum(X, 1, offsets=X[0]), "offsets has shape .* dtype torch.float32"),
-        (lambda: upsweep.cumsum(torch.ones(3), offsets=X[0].long()), "offsets is on a device"),
+        (lambda: upsweep.cumsum(torch.ones(3), offsets=X[0].long()), "offsets is on meta"),
     ],
 )
 def test_wrong_calls_say_what_is_wrong(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
-
-
-@pytest.mark.parametrize(("op", "shapes", "initial", "options"), NONLINEAR_CALLS)
-def test_nothing_nonlinear_leaves_the_device(op, shapes, initial, options):
-    leaves = [torch.ones(shape, device="meta", requires_grad=True) for shape in shapes]
-    y = getattr(upsweep, op)(*leaves, **options)
-    y = y.log() if "scaled" in op else y
-    assert all(x.is_meta for x in torch.autograd.grad(y, leaves, y))
 
 
 @pytest.mark.parametrize("op", [upsweep.cummatmul, lambda a: upsweep.scaled_cummatmul(a).value])
@@ -96,11 +108,9 @@ class Largest(TorchDispatchMode):
 @pytest.mark.parametrize("options", [{}, {"offsets": range(0, 1025, 4), "initial": 1.0}])
 @pytest.mark.parametrize("gates", [(64, 64), (8, 1, 64, 64), (1024, 64, 64)])
 def test_a_shared_factor_is_not_expanded(gates, options):
-    a, b = (torch.ones(shape, device="meta", requires_grad=True) for shape in (gates, (32, 8, 1024, 64)))
     with Largest() as largest:
-        y = upsweep.matrix_scan(a, b, **options)
-        torch.autograd.grad(y, (a, b), y)
-    assert largest.size <= b.nbytes
+        y = composed_on_meta(partial(upsweep.matrix_scan, **options), gates, (32, 8, 1024, 64))[0]
+    assert largest.size <= y.nbytes
 
 
 def test_a_first_gate_that_is_not_finite_shows():

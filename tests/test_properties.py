@@ -67,6 +67,7 @@ def test_out_may_have_any_layout(simd_level, case, layout):
 
 
 @given(cases(PREFIXES, ("auto",) * 6 + SCHEDULES, plain=True), st.sampled_from([1, 3]), st.booleans())
+@pytest.mark.not_jax
 def test_in_place_matches_the_plain_loop(via, case, threads, over_gates):
     upsweep.set_num_threads(threads)
     expected, inputs = (

@@ -3,85 +3,23 @@
 import pytest
 import torch
 import upsweep
+from calls import CALLS, COMPLEX_CALLS, LINEAR_CALLS, each
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 # PyTorch's forward mode loads rules that it wrote with a deprecated part of itself.
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
-CALLS = [
-    ("cumprod", [(5,)], None, {}),
-    ("cumprod", [(4, 2)], (2,), {"axis": 0, "reverse": True, "exclusive": True}),
-    ("cumprod", [(2, 3)], (), {"axis": -1}),
-    ("cumprod", [(5,)], (3,), {"offsets": [0, 2, 2, 5], "schedule": "blelloch"}),
-    ("cummatmul", [(3, 2, 2)], None, {}),
-    ("cummatmul", [(3, 2, 2, 2)], (2, 1), {"axis": 0, "side": "left", "exclusive": True}),
-    ("cummatmul", [(3, 2, 2)], (2,), {}),
-    ("chain_matmul", [(2, 3, 2, 2)], (3, 2), {"reverse": True}),
-    ("chain_matmul", [(3, 2, 2)], None, {"side": "left", "offsets": [0, 1, 3]}),
-    ("matrix_powers", [(2, 2, 2)], None, {"n": 3}),
-    ("cumsum", [(4,)], None, {"exclusive": True}),
-    ("cumsum", [(4, 2)], (1,), {"axis": 0, "offsets": [0, 1, 4]}),
-    ("linear_scan", [(4,), (4,)], None, {"offsets": [0, 1, 4], "reverse": True}),
-    ("linear_scan", [(2,), (3, 1)], (2,), {"axis": 0, "exclusive": True}),
-    ("matrix_scan", [(2, 1, 2, 2), (3, 2)], (2,), {"axis": 0}),
-    ("matrix_scan", [(3, 2, 2), (3, 2, 1)], None, {"state": "matrix", "schedule": "hillis_steele"}),
-]
 
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
-@pytest.mark.parametrize(("op", "shapes", "initial", "options"), CALLS)
-def test_higher_derivatives_at_zeros(device, op, shapes, initial, options, dtype):
-    generator = torch.Generator().manual_seed(0)
-    leaves = [torch.randn(s, dtype=dtype, generator=generator) for s in (*shapes, initial) if s is not None]
-    leaves[0].view(-1)[1::2] = 0
-    leaves = [leaf.to(device).requires_grad_() for leaf in leaves]
-
-    def scan(*leaves):
-        seed = {} if initial is None else {"initial": leaves[-1]}
-        return getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
-
-    assert gradcheck(scan, leaves, check_forward_ad=True)
-    assert gradgradcheck(scan, leaves, check_fwd_over_rev=True)
-    if not dtype.is_complex:
+@each(CALLS + COMPLEX_CALLS)
+def test_higher_derivatives_at_zeros(device, call):
+    leaves = [torch.tensor(x, device=device, requires_grad=True) for x in call.arrays()]
+    assert gradcheck(call, leaves, check_forward_ad=True, check_batched_grad=True)
+    assert gradgradcheck(call, leaves, check_fwd_over_rev=True, check_batched_grad=True)
+    if call in LINEAR_CALLS:
         assert gradgradcheck(
-            lambda *x: torch.autograd.grad(scan(*x).square().sum(), x, create_graph=True), leaves
+            lambda *x: torch.autograd.grad(call(*x).square().sum(), x, create_graph=True), leaves
         )
-
-
-NONLINEAR_CALLS = [
-    ("logcumsumexp", [(5,)], (), {"exclusive": True}),
-    ("logcumsumexp", [(4, 2)], None, {"axis": 0, "offsets": [0, 1, 1, 4], "reverse": True}),
-    ("entropy", [(2, 4)], None, {}),
-    ("cumentropy", [(5,)], None, {"offsets": [0, 2, 5]}),
-    ("scaled_cumprod", [(5,)], (), {"exclusive": True}),
-    ("scaled_cummatmul", [(3, 2, 2)], (1, 2), {"reverse": True}),
-    ("scaled_chain_matmul", [(3, 2, 2)], (2, 2), {"side": "left", "offsets": [0, 0, 3]}),
-    ("cummatmul", [(3, 2, 2)], (1, 2), {"semiring": "log"}),
-    ("chain_matmul", [(3, 2, 2)], None, {"semiring": "max", "side": "left"}),
-    ("log_growth", [(3, 3, 3)], None, {}),
-    ("hmm_log_likelihood", [(2, 2), (2, 4, 2)], (2,), {"offsets": [0, 1, 4]}),
-]
-
-
-@pytest.mark.parametrize(("op", "shapes", "initial", "options"), NONLINEAR_CALLS)
-def test_higher_derivatives_of_nonlinear_operations(device, op, shapes, initial, options):
-    generator = torch.Generator().manual_seed(0)
-    dtypes = [torch.float64, torch.complex128] if "scaled" in op or op == "log_growth" else [torch.float64]
-
-    def scan(*leaves):
-        seed = {} if initial is None else {"initial": leaves[-1]}
-        y = getattr(upsweep, op)(*leaves[: len(shapes)], **seed, **options)
-        return y.value if "scaled" in op else y
-
-    for dtype in dtypes:
-        leaves = [
-            torch.rand(s, dtype=dtype, generator=generator) for s in (*shapes, initial) if s is not None
-        ]
-        leaves[0].view(-1)[1] = 0
-        leaves = [leaf.to(device).requires_grad_() for leaf in leaves]
-        assert gradcheck(scan, leaves, check_forward_ad=True)
-        assert gradgradcheck(scan, leaves, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 
 @pytest.mark.cpu
+@pytest.mark.not_jax
 def test_integers_never_wrap(via):
     assert via.forward("cumprod", np.int8([100, 100, 100])).tolist() == [100, 10_000, 1_000_000]
     assert via.forward("cumprod", [True, True, False]).tolist() == [1, 1, 0]
@@ -25,6 +26,7 @@ def test_integers_never_wrap(via):
 
 
 @pytest.mark.cpu
+@pytest.mark.not_jax
 def test_an_overflow_in_place_leaves_the_input_intact(via):
     x = via.wrap(np.arange(1, 30))
     with pytest.raises(OverflowError):
@@ -36,6 +38,7 @@ def test_an_overflow_in_place_leaves_the_input_intact(via):
     st.integers(0, 2**32), st.sampled_from(LAYOUTS), st.sampled_from(["cumprod", "cummatmul", "chain_matmul"])
 )
 @pytest.mark.cpu
+@pytest.mark.not_jax
 def test_integers_match_the_plain_loop(via, seed, layout, op):
     rng = np.random.default_rng(seed)
     matrix = () if op == "cumprod" else (rng.integers(1, 5),) * 2
@@ -64,6 +67,7 @@ def test_integer_recurrences_match_the_plain_loop(case):
 
 
 @pytest.mark.cpu
+@pytest.mark.not_jax
 def test_integer_sums_never_wrap(via):
     assert via.forward("cumsum", [True, True, False]).tolist() == [1, 2, 2]
     assert via.forward("linear_scan", [0, 2], [2**62, -1]).tolist() == [2**62, 2**63 - 1]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from . import _nest
-from ._dispatch import has_tensors
+from ._dispatch import is_compiling, namespace
+from ._generic.schedules import SCHEDULES, Leaves, Slices
 from ._numpy import holds
-from ._schedules import SCHEDULES, Leaves, Slices
 
 if TYPE_CHECKING:
     from ._options import Schedule
@@ -51,13 +49,11 @@ def associative_scan(
     if not callable(fn):
         raise TypeError(f"fn is {fn!r}, but must be a function of two arguments")
     leaves, build = _nest.flatten(xs)
-    if holds(leaves, np.ma.MaskedArray):
-        raise TypeError("xs holds a masked array, but must have no mask; use its filled() method")
-    xp: Any = sys.modules["torch"] if has_tensors(leaves) else np
-    if xp is np:
-        leaves = list(map(np.asarray, leaves))
-    else:
-        leaves = [importlib.import_module("._tensors", __package__).stack("xs", leaf) for leaf in leaves]
+    xp = namespace(leaves)
+    if not is_compiling():
+        if holds(leaves, np.ma.MaskedArray):
+            raise TypeError("xs holds a masked array, but must have no mask; use its filled() method")
+        leaves = list(map(xp.asarray, leaves))
     shapes = [tuple(leaf.shape) for leaf in leaves]
     fits = isinstance(axis, (int, np.integer)) and all(-len(shape) <= axis < len(shape) for shape in shapes)
     if not fits or len({shape[axis] for shape in shapes}) != 1:
@@ -66,7 +62,7 @@ def associative_scan(
     def combine(earlier: Leaves, later: Leaves) -> Leaves:
         found = _nest.leaves_like(xs, fn(build(iter(earlier)), build(iter(later))))
         expected = [tuple(leaf.shape) for leaf in later]
-        if found is None or [tuple(np.shape(leaf)) for leaf in found] != expected:
+        if found is None or [tuple(getattr(leaf, "shape", ())) for leaf in found] != expected:
             raise ValueError(f"fn must return a nest like xs, with the shapes {expected} that it was given")
         return found
 

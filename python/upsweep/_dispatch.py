@@ -1,4 +1,7 @@
-"""Sends a call to the framework that its arrays belong to."""
+"""Sends a call to the framework that its arrays belong to.
+
+Nobody can hold a framework's array unless it has been imported, so we never import one first.
+"""
 
 import importlib
 import sys
@@ -8,25 +11,64 @@ from typing import Any
 from numpy import ndarray
 
 from . import _numpy
-from ._native import Scan
 
-# The types that have been met, and whose framework is therefore imported.
-FORWARD: dict[type, Callable[[Scan, Any, Any, Any, Any], Any]] = {ndarray: _numpy.forward}
+# The arguments of a native `Scan`, which `torch.compile` could not trace.
+Settings = tuple[Any, ...]
+
+# The forward pass for each type of array that has been met.
+FORWARD: dict[type, Callable[..., Any]] = {}
 
 
-def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Any:
+def forward(
+    settings: Settings,
+    x: Any,
+    b: Any = None,
+    initial: Any = None,
+    offsets: Any = None,
+    across: Any = None,
+    out: Any = None,
+) -> Any:
     """`x` is the first input, and `b` the second of a recurrence."""
-    if initial is None and (b is None or type(b) is type(x)) and (known := FORWARD.get(type(x))):
-        return known(scan, x, b, initial, out)
-    if not has_tensors(x, b, initial):
-        return _numpy.forward(scan, x, b, initial, out)
-    tensor = sys.modules["torch"].Tensor
-    if tensor not in FORWARD:
-        FORWARD[tensor] = importlib.import_module("._torch", __package__).forward
-    return FORWARD[tensor](scan, x, b, initial, out)
+    kind = type(x)
+    is_one_kind = initial is None and (b is None or type(b) is kind)
+    if kind is ndarray and is_one_kind and offsets is None:
+        return _numpy.forward(settings, x, b, None, None, across, out)
+    if is_compiling():
+        from .torch import _traced
+
+        return _traced.forward(settings, x, b, initial, offsets, across, out)
+    run = FORWARD.get(kind) if is_one_kind else None
+    if run is None:
+        name = framework(x, b, initial) or (_holds_tracer(offsets) and "jax") or "_numpy"
+        run = importlib.import_module(f".{name}", __package__).forward
+        if framework(x) == name and not _numpy.is_container(kind):
+            FORWARD[kind] = run
+    return run(settings, x, b, initial, offsets, across, out)
 
 
-def has_tensors(*values: Any) -> bool:
-    # Nobody can hold a tensor unless PyTorch has been imported, so we never import it first.
+def is_compiling() -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and any(_numpy.holds(value, torch.Tensor) for value in values)
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def framework(*values: Any) -> str | None:
+    """The name of the one whose arrays are among `values`, or in their lists."""
+    if (torch := sys.modules.get("torch")) and any(_numpy.holds(value, torch.Tensor) for value in values):
+        return "torch"
+    if (jax := sys.modules.get("jax")) and any(_numpy.holds(v, (jax.Array, jax.core.Tracer)) for v in values):
+        return "jax"
+    return None
+
+
+def namespace(arrays: Any) -> Any:
+    """The array operations that suit a list of `arrays`. Dynamo can follow this."""
+    name = "torch" if is_compiling() else framework(arrays)
+    if name == "torch":
+        from .torch import _xp as on_torch
+
+        return on_torch
+    return importlib.import_module(".jax._xp" if name else "._xp", __package__)
+
+
+def _holds_tracer(value: Any) -> bool:
+    return value is not None and "jax" in sys.modules and _numpy.holds(value, sys.modules["jax"].core.Tracer)

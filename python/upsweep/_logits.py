@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from ._dispatch import forward
-from ._native import Scan
-from ._numpy import as_offsets
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -30,6 +28,7 @@ def logcumsumexp(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """`log(cumsum(exp(x)))` of real numbers, whatever their range. The arguments are those of `cumsum`.
@@ -40,25 +39,26 @@ def logcumsumexp(
         >>> upsweep.logcumsumexp([-np.inf, 0, 0, 5000]).round(3).tolist()
         [-inf, 0.0, 0.693, 5000.0]
     """
-    scan = Scan("logcumsumexp", axis, reverse, exclusive, as_offsets(offsets), schedule)
-    return forward(scan, x, None, initial, out)
+    return forward(
+        ("logcumsumexp", axis, reverse, exclusive, schedule), x, None, initial, offsets, across, out
+    )
 
 
 @overload
-def entropy(z: Tensors, axis: int = ...) -> Tensor: ...
+def entropy(z: Tensors, axis: int = ..., *, across: Any = ...) -> Tensor: ...
 @overload
-def entropy(z: ArrayLike, axis: int = ...) -> NDArray[Any]: ...
-def entropy(z: Any, axis: int = -1) -> Any:
+def entropy(z: ArrayLike, axis: int = ..., *, across: Any = ...) -> NDArray[Any]: ...
+def entropy(z: Any, axis: int = -1, *, across: Any = None) -> Any:
     """The entropy of `softmax(z)` in nats, in one pass over the logits.
 
     It keeps its relative accuracy when one logit dominates. Logits of `-inf` are masked, and if all are,
-    it is 0. With k logits at `+inf` it is ln k.
+    it is 0. With k logits at `+inf` it is ln k. `across` is as for `cumprod`, and every rank gets the result.
 
     Examples:
         >>> print(*(f"{h:.5g}" for h in upsweep.entropy(np.float32([[0, -50], [7, 7], [3, -np.inf]]))))
         9.8366e-21 0.69315 0
     """
-    return forward(Scan("entropy", axis, False, False, None, "auto"), z, None, None, None)
+    return forward(("entropy", axis, False, False, "auto"), z, None, None, None, across)
 
 
 @overload
@@ -79,6 +79,4 @@ def cumentropy(
         >>> np.exp(upsweep.cumentropy([5.0, 5.0, 5.0, 900.0]))
         array([1., 2., 3., 1.])
     """
-    return forward(
-        Scan("cumentropy", axis, reverse, False, as_offsets(offsets), schedule), z, None, None, None
-    )
+    return forward(("cumentropy", axis, reverse, False, schedule), z, None, None, offsets)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from ._dispatch import forward
-from ._native import Scan
-from ._numpy import as_offsets
 from ._scaled import ScaledProduct
 
 if TYPE_CHECKING:
@@ -50,8 +48,9 @@ def scaled_cumprod(
         >>> upsweep.scaled_cumprod(np.float32([3, 2**100, 2**100]))
         ScaledProduct(mantissa=array([0.75, 0.75, 0.75], dtype=float32), exponent=array([  2, 102, 202]))
     """
-    scan = Scan("scaled_cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule)
-    return ScaledProduct(*forward(scan, x, None, initial, None))
+    return ScaledProduct(
+        *forward(("scaled_cumprod", axis, reverse, exclusive, schedule), x, None, initial, offsets)
+    )
 
 
 @overload
@@ -79,8 +78,9 @@ def scaled_cummatmul(
         >>> upsweep.scaled_cummatmul([[[1.0, 1.0], [1.0, 0.0]]] * 2000).exponent[-3:]
         array([1387, 1388, 1389])
     """
-    scan = Scan("scaled_cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side)
-    return ScaledProduct(*forward(scan, A, None, initial, None))
+    return ScaledProduct(
+        *forward(("scaled_cummatmul", axis, reverse, exclusive, schedule, side), A, None, initial, offsets)
+    )
 
 
 @overload
@@ -108,8 +108,9 @@ def scaled_chain_matmul(
         array([[962.1 , 961.62],
                [961.62, 961.14]])
     """
-    scan = Scan("scaled_chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side)
-    return ScaledProduct(*forward(scan, A, None, initial, None))
+    return ScaledProduct(
+        *forward(("scaled_chain_matmul", axis, reverse, False, schedule, side), A, None, initial, offsets)
+    )
 
 
 @overload
@@ -127,7 +128,7 @@ def log_growth(A: Any, axis: int = -3, *, side: Side = "right") -> Any:
         >>> upsweep.log_growth([[[1.0, 1.0], [1.0, 0.0]]] * 2000)[-1].round(2)
         array([ 962.26, -962.26])
     """
-    return forward(Scan("log_growth", axis, False, False, None, "auto", side), A, None, None, None)
+    return forward(("log_growth", axis, False, False, "auto", side), A)
 
 
 @overload
@@ -160,6 +161,4 @@ def hmm_log_likelihood(
         >>> print(np.exp(upsweep.hmm_log_likelihood(A, b, initial=[1, 0])).round(9))
         0.125
     """
-    return forward(
-        Scan("hmm_log_likelihood", axis, False, False, as_offsets(offsets), "auto"), A, b, initial, None
-    )
+    return forward(("hmm_log_likelihood", axis, False, False, "auto"), A, b, initial, offsets)

@@ -1,6 +1,6 @@
 """NumPy arrays, and anything else array-like."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._native import Scan
 
 Array = NDArray[Any]
@@ -17,32 +18,38 @@ INT64 = np.dtype("int64")
 FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
 SCALARS = (bool, int, float, complex)
+OFFSETS = "a 1-D array or list of integers on the CPU, or on the input's device"
 
 
-def forward(scan: Scan, x: Any, b: Any, initial: Any, out: Any) -> Any:
-    arguments = x, b, initial
+def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: Any, out: Any) -> Any:
+    scan, offsets = Scan(*settings), None if offsets is None else as_offsets(offsets)
+    if across is not None:
+        raise TypeError(
+            "across was given, but only PyTorch's tensors and JAX's arrays can be split over ranks"
+        )
     if _are_ready(x, b, initial):
-        dtype = x.dtype
+        arguments, dtype = (x, b, initial, offsets), x.dtype
     else:
-        names, arrays, dtype = _promote(scan, arguments)
-        arguments = _cast_all(names, arrays, dtype)
+        names, arrays, dtype = _promote(scan, (x, b, initial))
+        arguments = (*_cast_all(names, arrays, dtype), offsets)
     if out is None:
-        return scan.forward(arguments, None)
+        return _native.forward(scan, arguments, None)
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out is a {type(out).__name__}, but must be a NumPy array without a mask")
     if out.dtype.newbyteorder("=") != dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
     if out.dtype.isnative:
-        return scan.forward(arguments, out)
+        return _native.forward(scan, arguments, out)
     # Through a copy, so that a failure leaves no bytes in the wrong order.
     native = out.astype(dtype)
     native.flags.writeable = out.flags.writeable
-    np.copyto(out, scan.forward(arguments, native))
+    np.copyto(out, _native.forward(scan, arguments, native))
     return out
 
 
-def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, output: Any) -> Any:
+def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, offsets: Any, output: Any) -> Any:
     arguments, wanted, exponent = (x, b, initial), (True, True, True), None
+    offsets = None if offsets is None else as_offsets(offsets)
     if scan.scaled and output is not None:
         if not isinstance(output, tuple) or len(output) != 2:
             raise TypeError(f"output is a {type(output).__name__}, but must be the pair (mantissa, exponent)")
@@ -54,16 +61,17 @@ def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, output: Any) -
         and _are_ready(x, grad, None)
         and _are_ready(x, output, None)
     ):
-        found = scan.backward(grad, arguments, output, exponent, wanted)
+        found = _native.backward(scan, (x, b, initial, offsets), grad, output, exponent, wanted)
         return found[0] if b is None else found[:2]
     names, arrays, dtype = _promote(scan, arguments)
     dtype = FLOAT64 if dtype == INT64 else dtype
     result = np.empty(0, dtype).real.dtype if scan.name == "log_growth" else dtype
     if output is not None:
         output = as_array("output", output)
-    found = scan.backward(
+    found = _native.backward(
+        scan,
+        (*_cast_all(names, arrays, dtype), offsets),
         _cast("grad", as_array("grad", grad), result),
-        _cast_all(names, arrays, dtype),
         # An output of another type was not rounded as ours is, so it is found again.
         output if output is not None and output.dtype == result else None,
         exponent,
@@ -81,24 +89,21 @@ def argument_names(scan: Scan) -> tuple[str, str, str]:
     return scan.arguments[0], "b", "initial"
 
 
-def as_offsets(offsets: Any) -> Any:
-    """`offsets` as the native module reads them, which checks their values. A tensor on a device stays."""
-    if offsets is None:
-        return None
-    expected = "a 1-D array or list of integers"
-    if not getattr(offsets, "is_cpu", True):
-        if offsets.ndim != 1 or not len(offsets) or "int" not in str(offsets.dtype):
-            raise TypeError(
-                f"offsets has shape {tuple(offsets.shape)} and dtype {offsets.dtype}, but must be {expected}"
-            )
-        return offsets
+def as_offsets(offsets: Any) -> Array:
+    """`offsets` as the native module reads them, which checks their values."""
     try:
         array = as_array("offsets", offsets)
     except TypeError as error:
-        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be {expected}") from error
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError(f"offsets has shape {array.shape} and dtype {array.dtype}, but must be {expected}")
+        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be {OFFSETS}") from error
+    expect_offsets(array.shape, array.dtype, array.dtype.kind in "iu")
     return np.require(array, np.intp, ["C", "A"]).view(np.uintp)
+
+
+def expect_offsets(shape: Sequence[int], dtype: Any, is_integer: bool) -> None:
+    if len(shape) == 1 and not shape[0]:
+        raise ValueError("offsets is empty, but must rise from 0 to the length of the axis")
+    if len(shape) != 1 or not is_integer:
+        raise TypeError(f"offsets has shape {tuple(shape)} and dtype {dtype}, but must be {OFFSETS}")
 
 
 @cache
@@ -110,7 +115,7 @@ def is_container(kind: type) -> bool:
     return not is_whole and hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
 
 
-def holds(value: Any, kind: type) -> bool:
+def holds(value: Any, kind: type | tuple[type, ...]) -> bool:
     """Whether `value` is a `kind`, or nested containers with one in them."""
     level: Any = [value]
     for _ in range(65):  # no array is deeper, but a list may contain itself

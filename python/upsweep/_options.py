@@ -45,11 +45,13 @@ class ScaledCummatmulOptions(ScaledPrefixOptions, ScaledChainOptions):
 
 
 class PrefixOptions(ScaledPrefixOptions, total=False):
+    across: Any
     out: Any
 
 
 class ChainOptions(ScaledChainOptions, total=False):
     semiring: Semiring
+    across: Any
     out: Any
 
 

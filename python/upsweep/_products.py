@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from ._dispatch import forward
-from ._native import Scan
-from ._numpy import as_offsets
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -30,6 +28,7 @@ def cumprod(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """Every prefix product of numbers: `y[i] = y[i-1] * x[i]`.
@@ -45,6 +44,7 @@ def cumprod(
         initial: The product before the first factor. It broadcasts to `x` without `axis`.
         offsets: Where each of the sequences packed along `axis` starts, then where the last ends.
         schedule: The order in which steps are combined.
+        across: The `torch.distributed` group or the `jax.shard_map` axis that `axis` is split over.
         out: Where to write the result. `out=x` runs in place.
 
     Examples:
@@ -55,9 +55,7 @@ def cumprod(
         >>> upsweep.cumprod(np.float32([2.0**100, 2.0**100, 2.0**-100, 2.0**-100]))[-1]
         np.float32(1.0)
     """
-    return forward(
-        Scan("cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule), x, None, initial, out
-    )
+    return forward(("cumprod", axis, reverse, exclusive, schedule), x, None, initial, offsets, across, out)
 
 
 @overload
@@ -75,6 +73,7 @@ def cummatmul(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """Every prefix product of matrices: `Y[i] = Y[i-1] @ A[i]`.
@@ -91,6 +90,7 @@ def cummatmul(
             left side, and broadcasts over the batch axes.
         offsets: Where each of the sequences packed along `axis` starts, then where the last ends.
         schedule: The order in which steps are combined.
+        across: The `torch.distributed` group or the `jax.shard_map` axis that `axis` is split over.
         out: Where to write the result. `out=A` runs in place.
 
     Examples:
@@ -100,8 +100,15 @@ def cummatmul(
         >>> upsweep.cummatmul(fibonacci, initial=[[1, 2]])[-1]
         array([[29, 18]])
     """
-    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, None, semiring)
-    return forward(scan, A, None, initial, out)
+    return forward(
+        ("cummatmul", axis, reverse, exclusive, schedule, side, semiring),
+        A,
+        None,
+        initial,
+        offsets,
+        across,
+        out,
+    )
 
 
 @overload
@@ -118,6 +125,7 @@ def chain_matmul(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """The whole product `A[0] @ A[1] @ … @ A[N-1]`, with no prefix kept.
@@ -132,8 +140,15 @@ def chain_matmul(
         >>> upsweep.chain_matmul([[[1, 2], [0, 0]], [[5, 0], [3, 0]]], semiring="max", initial=[[0, -np.inf]])
         array([[6., 2.]])
     """
-    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, None, semiring)
-    return forward(scan, A, None, initial, out)
+    return forward(
+        ("chain_matmul", axis, reverse, False, schedule, side, semiring),
+        A,
+        None,
+        initial,
+        offsets,
+        across,
+        out,
+    )
 
 
 @overload
@@ -147,4 +162,4 @@ def matrix_powers(A: Any, n: int) -> Any:
         >>> upsweep.matrix_powers([[1, 1], [1, 0]], 6)[:, 0, 1]
         array([1, 1, 2, 3, 5, 8])
     """
-    return forward(Scan("matrix_powers", None, False, False, None, "auto", n), A, None, None, None)
+    return forward(("matrix_powers", None, False, False, "auto", n), A)

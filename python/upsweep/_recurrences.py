@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from ._dispatch import forward
-from ._native import Scan
-from ._numpy import as_offsets
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -30,6 +28,7 @@ def cumsum(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """Every prefix sum: `y[i] = y[i-1] + x[i]`. The arguments are those of `cumprod`.
@@ -40,9 +39,7 @@ def cumsum(
         >>> upsweep.cumsum([1, 2, 3, 4, 5], offsets=[0, 3, 5])
         array([1, 3, 6, 4, 9])
     """
-    return forward(
-        Scan("cumsum", axis, reverse, exclusive, as_offsets(offsets), schedule), x, None, initial, out
-    )
+    return forward(("cumsum", axis, reverse, exclusive, schedule), x, None, initial, offsets, across, out)
 
 
 @overload
@@ -63,6 +60,7 @@ def linear_scan(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """The linear recurrence `h[i] = a[i] * h[i-1] + b[i]`.
@@ -76,14 +74,14 @@ def linear_scan(
         initial: The state before the first step, or else zero. It broadcasts to the result without `axis`.
         offsets: Where each of the sequences packed along `axis` starts, then where the last ends.
         schedule: The order in which steps are combined.
+        across: The `torch.distributed` group or the `jax.shard_map` axis that `axis` is split over.
         out: Where to write the result. `out=b` or `out=a` runs in place.
 
     Examples:
         >>> upsweep.linear_scan(0.5, [0.0, 0.0, 8.0], reverse=True)  # discounted returns
         array([2., 4., 8.])
     """
-    scan = Scan("linear_scan", axis, reverse, exclusive, as_offsets(offsets), schedule)
-    return forward(scan, a, b, initial, out)
+    return forward(("linear_scan", axis, reverse, exclusive, schedule), a, b, initial, offsets, across, out)
 
 
 @overload
@@ -109,6 +107,7 @@ def matrix_scan(
     initial: Any = None,
     offsets: ArrayLike | None = None,
     schedule: Schedule = "auto",
+    across: Any = None,
     out: Any = None,
 ) -> Any:
     """The matrix recurrence `h[i] = A[i] @ h[i-1] + b[i]`. The other options are those of `linear_scan`.
@@ -125,5 +124,6 @@ def matrix_scan(
                [1, 2],
                [3, 2]])
     """
-    scan = Scan("matrix_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, state)
-    return forward(scan, A, b, initial, out)
+    return forward(
+        ("matrix_scan", axis, reverse, exclusive, schedule, state), A, b, initial, offsets, across, out
+    )

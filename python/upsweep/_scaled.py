@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-import sys
+from contextlib import nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+
+from ._dispatch import namespace
+from ._generic.powers import ldexp
 
 A = TypeVar("A")
 
@@ -27,47 +30,22 @@ class ScaledProduct(NamedTuple, Generic[A]):
     def value(self) -> A:
         """The product multiplied out, which may overflow or underflow."""
         xp, mantissa, exponent = self._widened()
-        with np.errstate(over="ignore"):
-            return _cast(ldexp(xp, mantissa, exponent), self.mantissa)  # type: ignore[no-any-return]
+        with np.errstate(over="ignore") if isinstance(mantissa, (np.ndarray, np.generic)) else nullcontext():
+            return xp.cast(ldexp(xp, mantissa, exponent), self.mantissa.dtype)  # type: ignore[attr-defined, no-any-return]
 
     def log(self) -> A:
         """The logarithm of the magnitude of each entry. One that is not finite passes no gradient on."""
         xp, mantissa, exponent = self._widened()
         is_ordinary = xp.isfinite(mantissa) & (mantissa != 0)
-        size, others = (
-            abs(xp.where(is_ordinary, mantissa, 1)),
-            abs(mantissa if xp is np else mantissa.detach()),
-        )
+        size, others = abs(xp.where(is_ordinary, mantissa, 1)), abs(xp.detach(mantissa))
         # Twice the mantissa, so that the logarithm of 1 is 0.
-        logs = xp.log(2 * size) + _cast(exponent - 1, size) * math.log(2)
+        logs = xp.log(2 * size) + xp.cast(exponent - 1, size.dtype) * math.log(2)
         logs = xp.where(is_ordinary, logs, xp.where(mantissa == 0, -math.inf, others))
-        return _cast(logs, self.mantissa) if mantissa is not self.mantissa else logs  # type: ignore[no-any-return]
+        return logs if xp.is_complex(mantissa) else xp.cast(logs, self.mantissa.dtype)  # type: ignore[attr-defined, no-any-return]
 
     def _widened(self) -> tuple[Any, Any, Any]:
         """The namespace, the mantissa in at least single precision, and the exponent with as many axes."""
         mantissa: Any = self.mantissa
         exponent: Any = self.exponent
-        xp = np if isinstance(mantissa, np.ndarray | np.generic) else sys.modules["torch"]
-        if mantissa.itemsize == 2:
-            mantissa = mantissa.astype(np.float32) if xp is np else mantissa.float()
-        return xp, mantissa, exponent[(..., *[None] * (mantissa.ndim - exponent.ndim))]
-
-
-def ldexp(xp: Any, x: Any, exponent: Any) -> Any:
-    """`x * 2**exponent`, by three factors that fit its type. Together they cross its whole range."""
-    if "complex" in str(x.dtype):  # part by part, so that an infinite one meets no zero
-        parts = xp.stack([ldexp(xp, part, exponent) for part in (x.real, x.imag)], -1)
-        return (
-            np.ascontiguousarray(parts).view(x.dtype)[..., 0]
-            if xp is np
-            else xp.view_as_complex(parts.contiguous())
-        )
-    most = 1022 if x.itemsize == 8 else 126
-    exponent = exponent.clip(-3 * most, 3 * most)
-    for part in (exponent // 3, (exponent + 1) // 3, (exponent + 2) // 3):
-        x = x * xp.exp2(_cast(part, x))
-    return x
-
-
-def _cast(x: Any, like: Any) -> Any:
-    return x.astype(like.dtype) if isinstance(x, np.ndarray | np.generic) else x.to(like.dtype)
+        xp, matrix = namespace([mantissa]), [None] * (mantissa.ndim - exponent.ndim)
+        return xp, xp.cast(mantissa, xp.working(mantissa.dtype)), exponent[(..., *matrix)]

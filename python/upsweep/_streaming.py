@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from ._dispatch import has_tensors
+from ._dispatch import framework
 from ._native import Mass
 from ._numpy import as_array
 
@@ -98,8 +98,8 @@ def _pieces(zs: Iterable[Any]) -> Iterator[Any]:
 
 
 def _logits(name: str, value: Any) -> Any:
-    if has_tensors(value):
-        from ._tensors import as_tensor
+    if framework(value) == "torch":
+        from .torch._tensors import as_tensor
 
         tensor = as_tensor(name, value).detach()
         if not tensor.is_cpu:

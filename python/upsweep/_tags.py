@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, MappingView, Sequence, Set
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ._dispatch import has_tensors
+from ._dispatch import framework
 
 # A range up to this long is written out, since a tuple and a dict are faster to look things up in.
 _SHORT_RANGE = 1024
@@ -28,7 +28,7 @@ def read_tags(name: str, given: Iterable[Any]) -> Tags:
             raise ValueError(f"{name} is {given!r}, whose size overflows: it must be at most {sys.maxsize}")
         return Tags(given, lambda tag: _number_in_range(given, tag))
     # A tensor's items hash by identity, so repeats among them would go unseen.
-    items = given.tolist() if hasattr(given, "tolist") and has_tensors(given) else given
+    items = given.tolist() if hasattr(given, "tolist") and framework(given) == "torch" else given
     values = tuple(iterate(name, items, "an iterable of tags, such as a list or a range"))
     # A set has no order of its own, unless it is also a sequence or the keys of a dict.
     if isinstance(given, Set) and not isinstance(given, Sequence | MappingView):

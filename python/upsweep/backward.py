@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from . import _numpy
 from ._native import Scan
-from ._numpy import as_offsets
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -58,8 +57,8 @@ def cumprod(
         >>> upsweep.backward.cumprod(np.ones(4), [2.0, 0.0, 3.0, 4.0])
         array([ 1., 32.,  0.,  0.])
     """
-    scan = Scan("cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
-    return _numpy.backward(scan, grad, x, None, initial, output)
+    scan = Scan("cumprod", axis, reverse, exclusive, schedule, None, None, route)
+    return _numpy.backward(scan, grad, x, None, initial, offsets, output)
 
 
 def cummatmul(
@@ -86,8 +85,8 @@ def cummatmul(
         array([[4., 4.],
                [4., 4.]])
     """
-    scan = Scan("cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side, route, semiring)
-    return _numpy.backward(scan, grad, A, None, initial, output)
+    scan = Scan("cummatmul", axis, reverse, exclusive, schedule, side, semiring, route)
+    return _numpy.backward(scan, grad, A, None, initial, offsets, output)
 
 
 def chain_matmul(
@@ -111,8 +110,8 @@ def chain_matmul(
         >>> upsweep.backward.chain_matmul(np.eye(2), A)[:, 0, 0]
         array([3., 2.])
     """
-    scan = Scan("chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side, route, semiring)
-    return _numpy.backward(scan, grad, A, None, initial, output)
+    scan = Scan("chain_matmul", axis, reverse, False, schedule, side, semiring, route)
+    return _numpy.backward(scan, grad, A, None, initial, offsets, output)
 
 
 def matrix_powers(grad: ArrayLike, A: ArrayLike, n: int, *, output: ArrayLike | None = None) -> Any:
@@ -122,8 +121,8 @@ def matrix_powers(grad: ArrayLike, A: ArrayLike, n: int, *, output: ArrayLike | 
         >>> upsweep.backward.matrix_powers(np.ones((3, 1, 1)), [[2.0]], 3)  # 1 + 2a + 3a²
         array([[17.]])
     """
-    scan = Scan("matrix_powers", None, False, False, None, "auto", n)
-    return _numpy.backward(scan, grad, A, None, None, output)
+    scan = Scan("matrix_powers", None, False, False, "auto", n)
+    return _numpy.backward(scan, grad, A, None, None, None, output)
 
 
 def cumsum(
@@ -145,8 +144,8 @@ def cumsum(
         >>> upsweep.backward.cumsum(np.ones(3), np.zeros(3))
         array([3., 2., 1.])
     """
-    scan = Scan("cumsum", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
-    return _numpy.backward(scan, grad, x, None, initial, output)
+    scan = Scan("cumsum", axis, reverse, exclusive, schedule, None, None, route)
+    return _numpy.backward(scan, grad, x, None, initial, offsets, output)
 
 
 def linear_scan(
@@ -169,8 +168,8 @@ def linear_scan(
         >>> upsweep.backward.linear_scan([0.0, 0.0, 1.0], 0.5, [8.0, 0.0, 0.0])
         (array(8.), array([0.25, 0.5 , 1.  ]))
     """
-    scan = Scan("linear_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, None, route)
-    return _numpy.backward(scan, grad, a, b, initial, output)
+    scan = Scan("linear_scan", axis, reverse, exclusive, schedule, None, None, route)
+    return _numpy.backward(scan, grad, a, b, initial, offsets, output)
 
 
 def matrix_scan(
@@ -195,8 +194,8 @@ def matrix_scan(
         array([[1., 2.],
                [1., 2.]])
     """
-    scan = Scan("matrix_scan", axis, reverse, exclusive, as_offsets(offsets), schedule, state, route)
-    return _numpy.backward(scan, grad, A, b, initial, output)
+    scan = Scan("matrix_scan", axis, reverse, exclusive, schedule, state, None, route)
+    return _numpy.backward(scan, grad, A, b, initial, offsets, output)
 
 
 def scaled_cumprod(
@@ -219,8 +218,8 @@ def scaled_cumprod(
         >>> upsweep.backward.scaled_cumprod([0, 0, 1] / y.mantissa, x, output=y) * x  # of the last log
         array([1., 1., 1.])
     """
-    scan = Scan("scaled_cumprod", axis, reverse, exclusive, as_offsets(offsets), schedule)
-    return _numpy.backward(scan, grad, x, None, initial, output)
+    scan = Scan("scaled_cumprod", axis, reverse, exclusive, schedule)
+    return _numpy.backward(scan, grad, x, None, initial, offsets, output)
 
 
 def scaled_cummatmul(
@@ -237,8 +236,8 @@ def scaled_cummatmul(
     schedule: Schedule = "auto",
 ) -> Any:
     """The gradient of `upsweep.scaled_cummatmul`. `grad` is that of the mantissa."""
-    scan = Scan("scaled_cummatmul", axis, reverse, exclusive, as_offsets(offsets), schedule, side)
-    return _numpy.backward(scan, grad, A, None, initial, output)
+    scan = Scan("scaled_cummatmul", axis, reverse, exclusive, schedule, side)
+    return _numpy.backward(scan, grad, A, None, initial, offsets, output)
 
 
 def scaled_chain_matmul(
@@ -254,16 +253,16 @@ def scaled_chain_matmul(
     schedule: Schedule = "auto",
 ) -> Any:
     """The gradient of `upsweep.scaled_chain_matmul`. `grad` is that of the mantissa."""
-    scan = Scan("scaled_chain_matmul", axis, reverse, False, as_offsets(offsets), schedule, side)
-    return _numpy.backward(scan, grad, A, None, initial, output)
+    scan = Scan("scaled_chain_matmul", axis, reverse, False, schedule, side)
+    return _numpy.backward(scan, grad, A, None, initial, offsets, output)
 
 
 def log_growth(
     grad: ArrayLike, A: ArrayLike, axis: int = -3, *, output: ArrayLike | None = None, side: Side = "right"
 ) -> Any:
     """The gradient of `upsweep.log_growth`. It is not finite if a direction that matters collapses."""
-    scan = Scan("log_growth", axis, False, False, None, "auto", side)
-    return _numpy.backward(scan, grad, A, None, None, output)
+    scan = Scan("log_growth", axis, False, False, "auto", side)
+    return _numpy.backward(scan, grad, A, None, None, None, output)
 
 
 def hmm_log_likelihood(
@@ -277,8 +276,8 @@ def hmm_log_likelihood(
     offsets: ArrayLike | None = None,
 ) -> Any:
     """The gradients of `upsweep.hmm_log_likelihood`. Times their inputs, they are expected counts."""
-    scan = Scan("hmm_log_likelihood", axis, False, False, as_offsets(offsets), "auto")
-    return _numpy.backward(scan, grad, A, b, initial, output)
+    scan = Scan("hmm_log_likelihood", axis, False, False, "auto")
+    return _numpy.backward(scan, grad, A, b, initial, offsets, output)
 
 
 def logcumsumexp(
@@ -299,14 +298,14 @@ def logcumsumexp(
         >>> upsweep.backward.logcumsumexp(np.ones(3), [-np.inf, 1e30, 1e30])
         array([0. , 1.5, 0.5])
     """
-    scan = Scan("logcumsumexp", axis, reverse, exclusive, as_offsets(offsets), schedule)
-    return _numpy.backward(scan, grad, x, None, initial, output)
+    scan = Scan("logcumsumexp", axis, reverse, exclusive, schedule)
+    return _numpy.backward(scan, grad, x, None, initial, offsets, output)
 
 
 def entropy(grad: ArrayLike, z: ArrayLike, axis: int = -1, *, output: ArrayLike | None = None) -> Any:
     """The gradient of `upsweep.entropy`."""
-    scan = Scan("entropy", axis, False, False, None, "auto")
-    return _numpy.backward(scan, grad, z, None, None, output)
+    scan = Scan("entropy", axis, False, False, "auto")
+    return _numpy.backward(scan, grad, z, None, None, None, output)
 
 
 def cumentropy(
@@ -320,5 +319,5 @@ def cumentropy(
     schedule: Schedule = "auto",
 ) -> Any:
     """The gradient of `upsweep.cumentropy`."""
-    scan = Scan("cumentropy", axis, reverse, False, as_offsets(offsets), schedule)
-    return _numpy.backward(scan, grad, z, None, None, output)
+    scan = Scan("cumentropy", axis, reverse, False, schedule)
+    return _numpy.backward(scan, grad, z, None, None, offsets, output)

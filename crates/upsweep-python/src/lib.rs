@@ -1,11 +1,14 @@
 //! `upsweep._native`: buffers in, buffers out, no mathematics.
 
 mod buffer;
-mod device;
+mod cuda;
+mod host;
 mod order;
+mod outline;
 mod results;
 mod scan;
 mod streaming;
+mod xla;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -14,6 +17,10 @@ use upsweep::Error;
 use scan::Scan;
 
 type Object<'py> = Bound<'py, PyAny>;
+
+/// The arrays that a pass may have. `x` is the first input, and `b` the second of a recurrence.
+const SLOTS: [&str; 10] =
+    ["x", "b", "initial", "offsets", "grad", "output", "exponent", "dx", "db", "dinitial"];
 
 fn wrong(argument: &str, value: &Object, expected: &str) -> String {
     format!("{argument} is {value:?}, but must be {expected}")
@@ -60,7 +67,13 @@ fn set_simd_level(level: &str) -> PyResult<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::device::{Gpu, Outline, Plan};
+    use super::host::{backward, forward};
+
+    #[pymodule_export]
+    use super::outline::{Outline, Plan};
+
+    #[pymodule_export]
+    use super::xla::xla_handlers;
 
     #[pymodule_export]
     use super::order::Order;

@@ -55,6 +55,23 @@ impl Device {
         open().map_err(failure("open the GPU"))
     }
 
+    /// The ordinal of the GPU that `stream` belongs to. A framework may number its devices in another way.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be valid.
+    pub unsafe fn ordinal_of(stream: u64) -> Result<i32> {
+        let (mut context, mut ordinal) = (std::ptr::null_mut(), 0);
+        // SAFETY: the driver made the stream, so it is loaded. The push is undone.
+        let mut find = || unsafe {
+            sys::cuStreamGetCtx(stream as sys::CUstream, &mut context).result()?;
+            sys::cuCtxPushCurrent_v2(context).result()?;
+            let found = sys::cuCtxGetDevice(&mut ordinal).result();
+            sys::cuCtxPopCurrent_v2(&mut context).result().and(found).map(|()| ordinal)
+        };
+        find().map_err(failure("find a stream's GPU"))
+    }
+
     /// What to plan for.
     pub fn hardware(&self) -> Hardware {
         self.hardware

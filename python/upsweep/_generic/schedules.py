@@ -4,10 +4,8 @@ Each combines elements in the same brackets as its namesake in Rust, a whole rou
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 Leaves = list[Any]
 
@@ -24,12 +22,6 @@ class Slices:
     def cut(self, x: Leaves, start: int, stop: int | None, step: int = 1) -> Leaves:
         return [leaf[(slice(None),) * (self.axis % leaf.ndim) + (slice(start, stop, step),)] for leaf in x]
 
-    def split(self, x: Leaves) -> list[Leaves]:
-        """Each position. PyTorch differentiates a split in linear time, but not so many cuts."""
-        sections = self.length(x) if self.xp is np else 1
-        pieces = [self.xp.split(leaf, sections, self.axis) for leaf in x]
-        return [list(position) for position in zip(*pieces, strict=True)]
-
     def join(self, *parts: Leaves) -> Leaves:
         return [self.xp.concatenate(leaves, self.axis) for leaves in zip(*parts, strict=True)]
 
@@ -43,11 +35,18 @@ class Slices:
         return woven
 
 
+def unrolled(
+    first: Callable[[Leaves], Leaves], advance: Callable[[Leaves, Leaves], Leaves], pieces: Iterable[Any]
+) -> list[Any]:
+    """A loop in Python. `pieces` has the steps of each array, and the result the states of each."""
+    states: list[Leaves] = []
+    for items in zip(*pieces, strict=True):
+        states.append(advance(states[-1], list(items)) if states else first(list(items)))
+    return list(zip(*states, strict=True))
+
+
 def _sequential(slices: Slices, x: Leaves) -> Leaves:
-    prefixes = slices.split(x)
-    for i in range(1, len(prefixes)):
-        prefixes[i] = slices.combine(prefixes[i - 1], prefixes[i])
-    return slices.join(*prefixes)
+    return slices.xp.loop(lambda first: first, slices.combine, x, slices.axis)  # type: ignore[no-any-return]
 
 
 def _hillis_steele(slices: Slices, x: Leaves) -> Leaves:

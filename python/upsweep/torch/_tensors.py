@@ -1,17 +1,18 @@
 """From whatever a user passes to dense tensors of one type, on one device."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 
-from . import _numpy
-from ._native import Outline, Scan
+from .. import _numpy
+from .._generic.axes import Point, outline_of
+from .._native import Scan
 
-# The first input, the second of a recurrence, and `initial`.
-Point = Sequence[Any]
-
+PLAIN = (Tensor, torch.nn.Parameter)
 INEXACT = frozenset(
     [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
 )
@@ -30,30 +31,35 @@ EXACT = frozenset(
 )
 
 
-NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT}
+def are_plain(tensors: Sequence[Any]) -> bool:
+    """Whether each is None or has memory of its own, and nothing traces or transforms what is done to it."""
+    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
+        return False
+    try:
+        for tensor in tensors:
+            if tensor is not None and not (type(tensor) in PLAIN and tensor.data_ptr()):
+                return False
+    except RuntimeError:  # a transform's wrapper has no address
+        return False
+    return True
 
 
-def result_type(scan: Scan, x: Tensor, b: Tensor | None) -> torch.dtype:
-    """That of promoted inputs."""
-    dtype = x.dtype if x.ndim or b is None else b.dtype
-    return dtype.to_real() if dtype.is_complex and scan.name == "log_growth" else dtype
-
-
-def outline_of(scan: Scan, point: Point) -> Outline:
-    offsets = scan.offsets
-    sequences = offsets.shape[0] - 1 if isinstance(offsets, Tensor) else None
-    return Outline(scan, (layout(point[0]), layout(point[1]), layout(point[2])), sequences)
-
-
-def layout(tensor: Tensor | None) -> Any:
-    return None if tensor is None else (NAMES[tensor.dtype], tensor.shape, tensor.stride())
-
-
-def fresh_views(point: Point) -> list[Any]:
-    """To differentiate in, so that a gradient does not follow what other tensors owe to the point."""
-    return [
-        v if v is None else v.view_as(v) if v.requires_grad else v.detach().requires_grad_() for v in point
-    ]
+def as_offsets(scan: Scan, inputs: Point, offsets: Any) -> Tensor:
+    """A copy on the inputs' device, which nobody can change before the backward pass."""
+    if isinstance(offsets, list | tuple) and any(isinstance(n, torch.SymInt) for n in offsets):
+        offsets = torch.tensor(offsets, device="cpu")
+    if isinstance(offsets, Tensor):
+        _numpy.expect_offsets(offsets.shape, offsets.dtype, offsets.dtype in EXACT - {torch.bool})
+        known = _numpy.as_offsets(offsets.numpy()) if offsets.is_cpu and are_plain([offsets]) else None
+    else:
+        known = _numpy.as_offsets(offsets)
+        offsets = torch.from_numpy(known.astype("int64"))
+    device = inputs[0].device
+    if offsets.device != device and not offsets.is_cpu:
+        raise ValueError(f"offsets is on {offsets.device}, but must be on the CPU or on the input's device")
+    if known is not None and not (inputs[0].is_cpu and are_plain(inputs)):  # or else the kernel checks them
+        outline_of(scan, (*inputs, offsets), known)
+    return offsets.to(device, torch.int64, non_blocking=True, copy=True)
 
 
 def promote(scan: Scan, values: Sequence[Any]) -> list[Any]:
@@ -82,36 +88,27 @@ def _moved(name: str, value: Any, tensor: Tensor | None, device: torch.device) -
         return tensor
     if not tensor.is_cpu or (tensor.ndim and _numpy.holds(value, Tensor)):
         raise ValueError(f"{name} is on {tensor.device}, but must be on {device}, as another input is")
-    if tensor.ndim or isinstance(value, Tensor):
-        return tensor.to(device)
-    return torch.full(
-        (), tensor.item(), dtype=tensor.dtype, device=device
-    )  # a copy would wait for the device
+    if type(value) in _numpy.SCALARS:  # a copy would wait for the device
+        return torch.full((), value, dtype=tensor.dtype, device=device)
+    return tensor.to(device)
 
 
 def _result_type(tensors: list[tuple[Tensor, bool]]) -> torch.dtype:
     """PyTorch's promotion. A tensor that was not given with a type counts as a Python number."""
     if all(tensor.dtype in EXACT for tensor, _ in tensors):
         return torch.int64
-    numbers = [
-        torch.zeros((), dtype=tensor.dtype, device="cpu").item() for tensor, typed in tensors if not typed
-    ]
-    # Any inexact type outranks every integer, and tensors with axes outrank those without.
-    models = [
-        torch.empty(
-            [0] * min(tensor.ndim, 1),
-            dtype=tensor.dtype if tensor.dtype in INEXACT else torch.int64,
-            device="cpu",
-        )
-        for tensor, typed in tensors
+    # Tensors with axes outrank those without, and those numbers, but only within a kind.
+    default = torch.get_default_dtype()
+    ranked = [
+        (not tensor.ndim, tensor.dtype)
         if typed
+        else (2, default.to_complex() if tensor.is_complex() else default)
+        for tensor, typed in tensors
+        if tensor.dtype in INEXACT
     ]
-    result, *others = sorted(models, key=Tensor.dim)
-    for model in others:
-        result = model.to(torch.result_type(model, result))
-    for number in numbers:
-        result = result.to(torch.result_type(result, number))
-    return result.dtype
+    best = min(rank for rank, _ in ranked)
+    dtype = reduce(torch.promote_types, [dtype for rank, dtype in ranked if rank == best])
+    return dtype.to_complex() if any(dtype.is_complex for _, dtype in ranked) else dtype
 
 
 def _cast(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -121,7 +118,12 @@ def _cast(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         raise OverflowError(f"{name} does not fit int64; convert it to a floating-point type")
     if not tensor.ndim and dtype.itemsize == 2:
         return tensor.float()  # a discount of 0.999 would round to 1
-    if tensor.dtype is not dtype and not tensor.requires_grad and 0 in tensor.stride():
+    if (
+        tensor.dtype is not dtype
+        and not tensor.requires_grad
+        and are_plain([tensor])
+        and 0 in tensor.stride()
+    ):
         return tensor[_numpy.distinct(tensor.stride())].to(dtype).expand(tensor.shape)
     return tensor.to(dtype)
 
@@ -130,7 +132,10 @@ def stack(name: str, value: Any) -> Tensor:
     """`value` as a tensor, on any device. Gradients reach each tensor that it holds."""
     if isinstance(value, Tensor):
         return value
-    if not _numpy.holds(value, Tensor):
+    if isinstance(value, torch.SymFloat | torch.SymInt):
+        dtype = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
+        return torch.scalar_tensor(value, dtype=dtype, device="cpu")
+    if not _numpy.holds(value, (Tensor, torch.SymFloat, torch.SymInt)):
         array = _numpy.as_array(name, value)
         return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
     items = [(stack(name, item), hasattr(item, "dtype") or _numpy.holds(item, Tensor)) for item in value]
