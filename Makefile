@@ -41,6 +41,7 @@ bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/long.py
 	$(BIN)/python bench/ragged.py
 	$(BIN)/python bench/schedules.py
+	$(BIN)/python bench/across.py
 	$(BIN)/python bench/order.py
 	cargo bench --locked
 	cargo bench --locked -p upsweep-burn

@@ -25,7 +25,7 @@ from timing import seconds
 
 jax.config.update("jax_enable_x64", True)
 Passes = dict[str, Callable[[], Any]]
-INTERFACES = ("upsweep NumPy", "upsweep PyTorch")
+INTERFACES = ("upsweep NumPy", "upsweep PyTorch", "upsweep JAX")
 
 
 def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any) -> Passes:
@@ -65,7 +65,9 @@ def measure(case: Case) -> dict[str, dict[str, float]]:
         found = getattr(upsweep.backward, case.op)(grad, *inputs, axis=case.axis, output=ours(*inputs))
         return found[0] if len(inputs) > 1 else found
 
-    field |= {"upsweep NumPy": ("numpy", ours), "upsweep PyTorch": ("torch", ours)}
+    field |= {
+        name: (framework, ours) for name, framework in zip(INTERFACES, ["numpy", "torch", "jax"], strict=True)
+    }
     runs = {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
     runs["upsweep NumPy"]["both"] = through_numpy
 
@@ -90,7 +92,7 @@ def measure(case: Case) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     print(f"{upsweep.simd_levels()[0]}, {upsweep.get_num_threads()} threads\n")
-    print("| case | passes | fastest peer | its ms | NumPy | PyTorch |\n|---|---|---|--:|--:|--:|")
+    print("| case | passes | fastest peer | its ms | NumPy | PyTorch | JAX |\n|---|---|---|--:|--:|--:|--:|")
     rows = []
     for case in CASES:
         if any(pattern in str(case) for pattern in sys.argv[1:] or [""]):

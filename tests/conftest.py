@@ -32,7 +32,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--via",
         choices=["composed", "cuda", "jax", "jax_composed"],
-        help="send the tests that take `via` or `device` to a GPU, to JAX, or the way of a device without kernels",
+        help="send the tests that take `via` or `device` to a GPU, to JAX, or as to a device without kernels",
     )
 
 
@@ -52,7 +52,7 @@ def pytest_generate_tests(metafunc):
 
 @dataclass(frozen=True)
 class Interface:
-    """Calls an operation on NumPy arrays through NumPy, PyTorch or JAX. Strides are kept where they can be."""
+    """Calls an operation on NumPy arrays through NumPy, PyTorch or JAX. Strides are kept if possible."""
 
     name: str
 

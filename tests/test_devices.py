@@ -7,8 +7,8 @@ import pytest
 import torch
 import upsweep
 import upsweep.torch
-from conftest import routed
 from calls import CALLS, COMPLEX_CALLS, each
+from conftest import routed
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -2,6 +2,8 @@
 
 import doctest
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import henon
@@ -83,3 +85,16 @@ def test_the_mirror_reflects_as_tmm_says():
     expected = [tmm.coh_tmm("s", indices, layers, 0, wavelength)["R"] for wavelength in mirror.BAND.tolist()]
     assert_allclose(mirror.reflectance(thicknesses), expected, rtol=1e-10)
     assert min(expected) > 0.95 > torch.min(mirror.reflectance(mirror.QUARTER_WAVES))
+
+
+def test_ranks_find_the_decay_of_a_signal_that_none_holds_whole():
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
+    command = [*launcher, ROOT / "examples/long_signal.py", "20000"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True, timeout=200).stdout
+    assert [float(x) for x in report.split()[-3:]] == pytest.approx([0.5, 0.9, 0.99], abs=2e-3)

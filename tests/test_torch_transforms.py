@@ -36,7 +36,11 @@ def both_passes(fn, leaves):
 @each(CALLS)
 def test_vmap_over_any_inputs_matches_a_loop(device, call):
     batch = tensors(call, 3, device=device)
-    argnums = tuple(range(len(batch)))
+    of_all = grad(lambda *x: call(*x).square().sum(), tuple(range(len(batch))))
+
+    def gradients(*row):
+        return torch.cat([g.ravel() for g in of_all(*row)])
+
     for mapped in filter(any, itertools.product([False, True], repeat=len(batch))):
         dims = tuple(-1 if is_mapped else None for is_mapped in mapped)
         leaves = [x[0] if dim is None else x.movedim(0, -1) for x, dim in zip(batch, dims, strict=True)]
@@ -47,9 +51,6 @@ def test_vmap_over_any_inputs_matches_a_loop(device, call):
                 for i in range(3)
             )
             return torch.stack([fn(*row) for row in rows])
-
-        def gradients(*row):
-            return torch.cat([g.ravel() for g in grad(lambda *x: call(*x).square().sum(), argnums)(*row)])
 
         assert_close(both_passes(vmap(call, dims), leaves), both_passes(partial(looped, call), leaves))
         assert_close(vmap(gradients, dims)(*leaves), looped(gradients, *leaves))

@@ -1,7 +1,7 @@
 """Differentiable scans: fast, range-safe prefix products and linear recurrences.
 
-Each function takes NumPy arrays or PyTorch tensors, and returns the kind that it was given.
-Tensors are differentiated by autograd, and arrays by the functions in `upsweep.backward`.
+Each function takes the arrays of NumPy, PyTorch or JAX, and returns the kind that it was given.
+The last two differentiate it themselves. For NumPy there are the functions in `upsweep.backward`.
 """
 
 from . import backward

@@ -29,7 +29,7 @@ def forward(
     out: Any = None,
 ) -> Any:
     """`x` is the first input, and `b` the second of a recurrence."""
-    kind = type(x)
+    kind: type = type(x)
     is_one_kind = initial is None and (b is None or type(b) is kind)
     if kind is ndarray and is_one_kind and offsets is None:
         return _numpy.forward(settings, x, b, None, None, across, out)

@@ -1,6 +1,7 @@
-"""A scan whose axis is split over ranks. Each reduces its slice, all exchange that, and each finishes from its carry.
+"""A scan whose axis is split over ranks.
 
-It is composed of the differentiable scans and one collective, so its framework finds the derivatives.
+Each rank reduces its slice, all exchange those summaries, and each finishes from its carry.
+That is composed of the differentiable scans and one collective, so its framework finds the derivatives.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class Group(Protocol):
     def rank(self) -> Any: ...
 
     def gather(self, message: Any, is_final: bool) -> Any:
-        """The message of each rank, along a new axis 0. If all make the same of it, its gradient counts once."""
+        """Each rank's message, along axis 0. If all make one result of it, its gradient counts once."""
 
 
 def scan_across(xp: Any, run: Run, group: Group, scan: Scan, point: Point) -> Any:
@@ -107,7 +108,7 @@ class _Slice(Axes):
         xp, scan = self.xp, self.scan.replace(exclusive=False)
         a, b = (self.x, self.b) if scan.has_factors else (None, self.x)
         if steps == 0:
-            # One step that changes nothing. It depends on the inputs, so that backward passes reach the collective.
+            # A step that changes nothing. It depends on the inputs, or autograd would skip the collective.
             nothing = 0 if scan.is_linear else -math.inf
             a = None if a is None else self._or_one_step(self._cut(a, 0, 0), self._unit(a))
             b = None if b is None else self._or_one_step(self._cut(b, 0, 0), nothing)
@@ -139,7 +140,7 @@ class _Slice(Axes):
         xp = self.xp
         if not self.scan.has_factors:
             return summary[0], None
-        a, exponent, b = (*summary, None)[:3]
+        a, exponent, b = *summary[:2], None if self.b is None else summary[2]
         if not self.scales:
             return a, b
 

@@ -51,7 +51,7 @@ def outline_of(scan: Scan, point: Point, known_offsets: Any = None) -> Outline:
 
 
 class Axes:
-    """The *outer* axes are time and the batch axes, as the inputs broadcast. A state's own axes follow them."""
+    """The *outer* axes are time and the batch axes, as the inputs broadcast. A state's own come last."""
 
     def __init__(self, xp: Any, scan: Scan, point: Point) -> None:
         self.xp, self.scan, self.point = xp, scan, point
@@ -107,7 +107,7 @@ class Axes:
         return Form((*lengths, *self.state[:rank]), self.xp.integer() if slot == "exponent" else self.dtype)
 
     def batch_axes(self, slot: str, shape: Sequence[Any]) -> list[int | None]:
-        """For each axis of an array, the batch axis that it spans: None if it is no such axis, or is broadcast."""
+        """The batch axis that each axis of an array spans, or None. One that is broadcast spans none."""
         outer, rank = self.frame(slot)
         every: list[int | None] = [*outer, *[None] * rank]
         pairs = zip(every[len(every) - len(shape) :], shape, strict=True)

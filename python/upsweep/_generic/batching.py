@@ -12,7 +12,7 @@ Pass = Callable[[Scan, Arrays], Sequence[Any]]
 def mapped(
     xp: Any, run: Pass, scan: Scan, arrays: Arrays, along: Mapping[str, int], results: Sequence[str]
 ) -> list[Any]:
-    """The `results` of `run` for each example, along axis 0. Only the arrays named in `along` differ between them."""
+    """The `results` of `run` for each example, on axis 0. Examples share the arrays that `along` lacks."""
     examples = {slot: xp.moveaxis(arrays[slot], axis, 0) for slot, axis in along.items()}
     size = next(iter(examples.values())).shape[0]
     forms = {slot: Form(tuple(v.shape), v.dtype) for slot, v in arrays.items()}

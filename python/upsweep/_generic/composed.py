@@ -112,7 +112,7 @@ class Composed(Folded):
         return "sequential" if is_thin and self.a is not None and len(self.a) > 1 else "blelloch"
 
     def _is_native(self, x: Any, restarts: Any) -> bool:
-        """Whether the framework's own scan serves. On one lane, PyTorch's may round differently from run to run."""
+        """Whether the framework's own scan serves. On one lane, PyTorch's rounding may vary by run."""
         is_plain = restarts is None and self.scan.schedule == "auto" and not self.factor_rank
         return is_plain and not self.xp.is_complex(x) and math.prod(x.shape) > len(x)
 

@@ -9,7 +9,7 @@ def largest_exponent(dtype: Any) -> int:
 
 
 def thirds(xp: Any, exponent: Any, dtype: Any) -> list[Any]:
-    """Three numbers that fit `dtype`, with the product `2**exponent`, or else one that crosses its whole range."""
+    """Three numbers that fit `dtype`. Their product is `2**exponent`, or else crosses the whole range."""
     most = 3 * largest_exponent(dtype)
     exponent = xp.clip(exponent, -most, most)
     return [xp.power_of_two((exponent + extra) // 3, dtype) for extra in range(3)]

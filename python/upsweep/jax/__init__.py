@@ -1,4 +1,4 @@
-"""JAX's arrays. The first call on one imports this; so must a program that only loads an exported function."""
+"""JAX's arrays. The first call on one imports this; so must a program that loads an export."""
 
 from __future__ import annotations
 

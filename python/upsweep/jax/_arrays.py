@@ -36,7 +36,7 @@ def promote(scan: Scan, values: Sequence[Any]) -> list[Any]:
 def as_array(name: str, value: Any) -> Any:
     """`value` as an array of JAX's if it holds any, or else of NumPy's."""
     if not _numpy.holds(value, ARRAYS):
-        array = _numpy.as_array(name, value)
+        array: Any = _numpy.as_array(name, value)
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     try:
         array = value if isinstance(value, ARRAYS) else jnp.asarray(value)

@@ -37,10 +37,10 @@ def run(
     chosen = launch if platform == "cuda" and _settings.cuda_kernels else None
     if not is_backward:
         return devices.forward(_xp, chosen, scan, point)[: len(results)]
-    # JAX's own derivatives, which the operations that are not linear take, come in its own convention.
     wanted, grad = [slot in results for slot in DIRECTION], arrays["grad"]
     found = devices.backward(_xp, chosen, scan, point, jnp.conj(grad), arrays.get("output"), wanted)
     found = [found[DIRECTION.index(slot)] for slot in results]
+    # JAX itself differentiates `log_growth`, so that comes in its convention.
     return found if scan.name == "log_growth" else _conjugates(found)
 
 

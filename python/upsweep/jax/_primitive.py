@@ -1,7 +1,8 @@
 """One primitive for four passes, with its rules.
 
-`forward` is the scan. Its derivative is `tangent`, which is linear, and whose transpose is `backward`, the fused kernel.
-The derivative of that takes `curvature`. JAX differentiates `tangent` and `curvature` by their definitions.
+`forward` is the scan. Its derivative is `tangent`, which is linear, and whose transpose is `backward`, the
+fused kernel. The derivative of that takes `curvature`. JAX differentiates `tangent` and `curvature` by their
+definitions.
 """
 
 from __future__ import annotations
@@ -117,7 +118,7 @@ def _differentiate(
 
 def _tangent(scan: Scan, point: dict[str, Any], values: Sequence[Any], direction: dict[str, Any]) -> Any:
     if scan.name == "cumsum":  # it needs no values, so none are kept for the backward pass
-        x = direction["dx"] if "dx" in direction else _xp.zeros_like(point["x"])
+        x = direction["dx"] if "dx" in direction else jax.numpy.zeros_like(point["x"])
         return forward(scan, (x, None, direction.get("dinitial"), point.get("offsets")))[0]
     if "dx" in direction and rules.keeps_output(scan):
         point = point | dict(zip(results_of(scan), values, strict=True))

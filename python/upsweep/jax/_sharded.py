@@ -72,7 +72,7 @@ class _Splits:
 
 
 def by_type(run: Run, scan: Scan, point: Point) -> Sequence[Any]:
-    """Where shardings are part of the arrays' types, we state those of the results and leave the rest to XLA."""
+    """Where shardings are part of the types, we state those of the results and leave the rest to XLA."""
     arrays = named(point)
     shardings = {slot: jax.typeof(v).sharding for slot, v in arrays.items()}
     mesh = next((s.mesh for s in shardings.values() if s.mesh.explicit_axes), None)

@@ -1,4 +1,4 @@
-"""PyTorch's tensors. The first call on one imports this; so must a program that only loads an exported model."""
+"""PyTorch's tensors. The first call on one imports this; so must a program that loads an export."""
 
 from __future__ import annotations
 

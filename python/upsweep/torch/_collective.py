@@ -34,7 +34,7 @@ class Group:
 
 
 class _Exchange(torch.autograd.Function):
-    """A gather, or its transpose: the sum over the ranks of this rank's row, unless they all have the same rows."""
+    """A gather, or its transpose: this rank's row, summed over the ranks unless all have the same rows."""
 
     @staticmethod
     def forward(x: Tensor, group: Group, is_final: bool, gathers: bool) -> Any:

@@ -1,14 +1,15 @@
 """The two passes as operators of PyTorch's dispatcher, with their derivatives.
 
-As with a built-in operator, each level of `torch.func` takes its own turn in the autograd kernel, and then passes the
-call down. Plain tensors that nothing is watching skip the dispatcher, which would cost more than a small scan.
+As with a built-in operator, each level of `torch.func` takes its own turn in the autograd kernel, and then
+passes the call down. Plain tensors that nothing is watching skip the dispatcher, which would cost more than a
+small scan.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -67,6 +68,8 @@ def are_differentiated(tensors: Sequence[Any]) -> bool:
 
 
 class _Forward(_SingleLevelFunction):
+    apply: ClassVar[Callable[..., Any]]
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, b: Any, initial: Any, offsets: Any, call: Any) -> Any:
         run, ctx.scan = call
@@ -103,6 +106,8 @@ class _Forward(_SingleLevelFunction):
 
 class _Backward(_SingleLevelFunction):
     """The output is only a short cut, so derivatives go by the point and the upstream gradient."""
+
+    apply: ClassVar[Callable[..., Any]]
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -144,7 +149,7 @@ def _primals(ctx: Any) -> list[Any]:
 def _differentiated(
     function: Any, operator: Any, text: str, settings: Sequence[Any], tensors: Sequence[Any]
 ) -> Any:
-    """An autograd kernel. A function's forward pass turns both modes off, but the levels below may need them."""
+    """An autograd kernel. A function's forward pass turns both modes off, but lower levels may need them."""
     reverse_mode, forward_mode = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
     def below(*_: Any) -> Any:
@@ -188,7 +193,7 @@ def _mapped(
     slots: Sequence[str],
     results: Sequence[str],
 ) -> Any:
-    """`run` takes the first of the tensors of `scan_backward`. It fills `slots`, but only `results` with tensors."""
+    """`run` takes the leading tensors of `scan_backward`. Of its `slots`, only `results` are not None."""
     arrays = {slot: v for slot, v in zip(_GIVEN, tensors, strict=False) if v is not None}
     along = {slot: dim for slot, dim in zip(_GIVEN, dims, strict=False) if dim is not None}
 

@@ -44,7 +44,7 @@ def are_plain(tensors: Sequence[Any]) -> bool:
     return True
 
 
-def as_offsets(scan: Scan, inputs: Point, offsets: Any) -> Tensor:
+def as_offsets(scan: Scan, inputs: Point, offsets: Any) -> Any:
     """A copy on the inputs' device, which nobody can change before the backward pass."""
     if isinstance(offsets, list | tuple) and any(isinstance(n, torch.SymInt) for n in offsets):
         offsets = torch.tensor(offsets, device="cpu")
@@ -141,8 +141,8 @@ def stack(name: str, value: Any) -> Tensor:
     items = [(stack(name, item), hasattr(item, "dtype") or _numpy.holds(item, Tensor)) for item in value]
     if len(shapes := {tuple(item.shape) for item, _ in items}) > 1:
         raise ValueError(f"{name} has items of shapes {sorted(shapes)}, but they must have one shape")
-    dtype = None if all(typed for _, typed in items) else _result_type(items)
-    tensors = [item.to(dtype) for item, _ in items]
+    common = None if all(typed for _, typed in items) else _result_type(items)
+    tensors = [item.to(common) for item, _ in items]
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
     return torch.stack([_moved(name, *each, device) for each in zip(value, tensors, strict=True)])
 

@@ -1,7 +1,7 @@
 """The way in for `torch.compile`. Importing this imports the compiler.
 
-Dynamo cannot read the native module, so it records the whole call. The next stage then runs that on fake tensors, and
-finds the operators.
+Dynamo cannot read the native module, so it records the whole call. The next stage then runs that on fake
+tensors, and finds the operators.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from . import forward as _forward
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+@torch.compiler.allow_in_graph
 def _recorded(*arguments: Any) -> Any:
     return _forward(*arguments)
 

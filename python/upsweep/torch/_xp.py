@@ -37,7 +37,6 @@ from torch import (
     where,
     zeros_like,
 )
-
 from torch._functorch.eager_transforms import enable_inplace_requires_grad
 
 from .._generic.schedules import Leaves, unrolled
@@ -157,7 +156,7 @@ def vjp(run: Callable[..., Sequence[Tensor]], inputs: Sequence[Any], grads: Sequ
 def _needs_a_level(tensors: Sequence[Tensor]) -> bool:
     """Whether to differentiate by `torch.func`, as a transform's tensors need.
 
-    It refuses hooks on saved tensors, and cannot start within an autograd kernel. Autograd serves in both cases.
+    It refuses hooks on saved tensors, and cannot start within an autograd kernel. There autograd serves.
     """
     if torch._C._are_functorch_transforms_active():
         front = torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode
