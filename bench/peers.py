@@ -84,7 +84,7 @@ def recurrences(op: str, steps: int, axis: int) -> Contestants:
     return found | ({"PyTorch loop": ("torch", torch_loop)} if steps <= 5000 else {})
 
 
-def logits(op: str, axis: int) -> Contestants:
+def logits(op: str, axis: int, compiled: bool) -> Contestants:
     if op == "logcumsumexp":
 
         def loop(x: Any) -> Any:
@@ -106,16 +106,15 @@ def logits(op: str, axis: int) -> Contestants:
     return {
         "JAX": ("jax", lambda z: nn.logsumexp(z, axis) - (nn.softmax(z, axis) * z).sum(axis)),
         "PyTorch": ("torch", entropy),
-        "PyTorch, compiled": ("torch", torch.compile(entropy, dynamic=False)),
-    }
+    } | ({"PyTorch, compiled": ("torch", torch.compile(entropy, dynamic=False))} if compiled else {})
 
 
-def for_case(op: str, shape: tuple[int, ...], axis: int) -> Contestants:
+def for_case(op: str, shape: tuple[int, ...], axis: int, compiled: bool = True) -> Contestants:
     """Each peer's framework and function. The first is the plain loop."""
     if op.endswith("scan"):
         return recurrences(op, shape[axis], axis)
     if op in ("logcumsumexp", "entropy"):
-        return logits(op, axis)
+        return logits(op, axis, compiled)
     if op in ("cumprod", "cumsum"):
         return {
             "JAX loop": ("jax", lambda x: jax_loop(x, op, axis, jnp.add if op == "cumsum" else jnp.multiply)),

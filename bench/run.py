@@ -25,7 +25,7 @@ from timing import seconds
 
 jax.config.update("jax_enable_x64", True)
 Passes = dict[str, Callable[[], Any]]
-INTERFACES = ("upsweep NumPy", "upsweep PyTorch", "upsweep JAX")
+INTERFACES = {"upsweep NumPy": "numpy", "upsweep PyTorch": "torch", "upsweep JAX": "jax"}
 
 
 def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any) -> Passes:
@@ -52,24 +52,31 @@ def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any)
     }
 
 
+def our_passes(
+    case: Case, inputs: list[Any], rng: np.random.Generator, **options: Any
+) -> tuple[Any, dict[str, Passes]]:
+    """An upstream gradient, and the passes through each interface."""
+    ours = functools.partial(getattr(upsweep, case.op), axis=case.axis, **options)
+    grad = np.asarray(rng.standard_normal(ours(*inputs).shape), case.dtype)
+
+    def through_numpy() -> Any:
+        found = getattr(upsweep.backward, case.op)(grad, *inputs, output=ours(*inputs), **ours.keywords)
+        return found[0] if len(inputs) > 1 else found
+
+    runs = {name: passes(framework, ours, inputs, grad) for name, framework in INTERFACES.items()}
+    runs["upsweep NumPy"]["both"] = through_numpy
+    return grad, runs
+
+
 def measure(case: Case) -> dict[str, dict[str, float]]:
     """For each pass and contestant, the best of three bursts."""
     rng = np.random.default_rng(0)
-    inputs, ours = case.inputs(rng), functools.partial(getattr(upsweep, case.op), axis=case.axis)
-    grad = rng.standard_normal(ours(*inputs).shape).astype(case.dtype)
+    inputs = case.inputs(rng)
+    grad, runs = our_passes(case, inputs, rng)
     field = peers.for_case(case.op, case.shape, case.axis)
     wide = np.result_type(grad, np.float64)
     truth = passes(*next(iter(field.values())), [x.astype(wide) for x in inputs], grad.astype(wide))
-
-    def through_numpy() -> Any:
-        found = getattr(upsweep.backward, case.op)(grad, *inputs, axis=case.axis, output=ours(*inputs))
-        return found[0] if len(inputs) > 1 else found
-
-    field |= {
-        name: (framework, ours) for name, framework in zip(INTERFACES, ["numpy", "torch", "jax"], strict=True)
-    }
-    runs = {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
-    runs["upsweep NumPy"]["both"] = through_numpy
+    runs |= {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
 
     table = {}
     for which, reference in truth.items():

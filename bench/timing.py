@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 
 
-def seconds(call: Callable[[], object]) -> float:
+def seconds(call: Callable[[], object], pause: float = 0.1, budget: float = 0.06) -> float:
     """The median of a burst of calls, once other contestants' threads have stopped spinning."""
-    time.sleep(0.1)
+    time.sleep(pause)
     call()
-    samples, deadline = [], time.perf_counter() + 0.06
+    samples, deadline = [], time.perf_counter() + budget
     while (start := time.perf_counter()) < deadline:
         call()
         samples.append(time.perf_counter() - start)

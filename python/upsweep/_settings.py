@@ -1,12 +1,13 @@
-"""What a process chooses for its tensors. Importing this imports no framework."""
+"""What a process chooses for its arrays. Importing this imports no framework."""
 
 cuda_kernels = False
 
 
 def set_cuda_kernels(enabled: bool) -> None:
-    """Sets whether CUDA tensors take upsweep's own kernels, or else PyTorch's operations, the default.
+    """Sets whether arrays on CUDA take upsweep's own kernels, or else their framework's operations, the default.
 
     The kernels have been tested in simulation only. `make test-cuda` tries them on your GPU.
+    JAX reads the setting when it compiles a function.
     """
     global cuda_kernels
     if not isinstance(enabled, bool):
