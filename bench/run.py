@@ -37,7 +37,7 @@ def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any)
         leaves = [x.detach().requires_grad_() for x in plain]
         return {
             "forward": lambda: fn(*plain),
-            "both": lambda: torch.autograd.grad(fn(*leaves), leaves, upstream)[0],
+            "both": lambda: torch.autograd.grad(fn(*leaves), leaves, upstream, allow_unused=True)[0],
         }
 
     @jax.jit

@@ -10,10 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 import upsweep
+import upsweep.torch
 from calls import SPLIT_CALLS, each
+from cases import cases
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from jax.sharding import AxisType, NamedSharding
 from test_jax import assert_trees_close, both_passes
+from upsweep._generic.axes import Axes
+from upsweep._native import Scan
 
 EVERYWHERE = ["slices_give_the_whole_scan", "the_first_rank_alone_gives_initial", "the_promises_cross_ranks"]
 CHECKS = {
@@ -118,3 +125,45 @@ def test_batches_stay_sharded(rng, kind, fn, sums):
 def test_a_sharded_scan_axis_is_gathered(kind):
     x = jax.device_put(jnp.ones(8), NamedSharding(mesh_of({"time": 4}, kind), jax.P("time")))
     assert upsweep.cumsum(x).tolist() == list(range(1, 9))
+
+
+def test_time_may_be_split_beside_an_explicitly_sharded_batch(rng):
+    mesh, x, spec = (
+        mesh_of({"rows": 2, "time": 2}, AxisType.Explicit),
+        rng.random((4, 6)),
+        jax.P(None, "time"),
+    )
+    with jax.set_mesh(mesh):
+        split = jax.shard_map(
+            lambda x: upsweep.linear_scan(x, x, 1, across="time"),
+            in_specs=spec,
+            out_specs=spec,
+            axis_names={"time"},
+        )
+        found = jax.jit(split)(jax.device_put(x, jax.P("rows", "time")))
+    assert_trees_close(found, upsweep.linear_scan(x, x, 1))
+
+
+@given(
+    cases(
+        ["cumprod", "cumsum", "linear_scan", "matrix_scan"], ragged=False, dtypes=["float64", "complex128"]
+    ),
+    st.booleans(),
+)
+def test_a_summary_is_the_last_state(case, scaled):
+    assume(case.steps)
+    point = [
+        x if x is None else torch.tensor(np.array(x, case.dtype), requires_grad=True)
+        for x in (*[*case.inputs, None][:2], case.options.get("initial"))
+    ]
+    options = {key: value for key, value in case.options.items() if key not in ("initial", "exclusive")}
+    scan = Scan.parse(f"name={'scaled_' * (scaled and case.op == 'cumprod')}{case.op}").replace(**options)
+    time = Axes(upsweep.torch._xp, scan, [*point, None]).time
+
+    def passes(last):
+        y, exponent = upsweep.torch._operators.forward(scan.replace(last=last), [*point, None])
+        y = y if exponent is None else upsweep.ScaledProduct(y, exponent).value
+        y = y if last else y.select(time, 0 if scan.reverse else -1)
+        return y, *torch.autograd.grad(y, [x for x in point if x is not None], torch.ones_like(y))
+
+    torch.testing.assert_close(passes(True), passes(False), rtol=1e-9, atol=1e-9)

@@ -1,5 +1,6 @@
 """Under JAX's transforms, each operation behaves as a built-in one does."""
 
+import dataclasses
 import itertools
 from functools import partial
 
@@ -188,6 +189,16 @@ def test_a_users_own_operator(schedule):
         for s in (partial(upsweep.associative_scan, schedule=schedule), jax.lax.associative_scan)
     )
     assert_trees_close(jax.jit(both_passes(ours))(x), jax.jit(both_passes(theirs))(x))
+
+
+def test_a_users_own_pytree():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Total:
+        value: jax.Array
+
+    found = upsweep.associative_scan(lambda p, q: Total(p.value + q.value), Total(ARRAY))
+    assert found.value.tolist() == [1, 3, 6, 10, 15]
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,18 @@ def test_transforms_and_the_rest_compile(fn):
     assert_close(torch.compile(fn, fullgraph=True, backend="aot_eager")(x), fn(x))
 
 
+def test_offsets_may_hold_a_dynamic_length():
+    counter = CompileCounterWithBackend("aot_eager")
+    scan = torch.compile(lambda x: upsweep.cumsum(x, offsets=[0, 2, len(x)]), dynamic=True, backend=counter)
+    assert ([scan(torch.ones(n))[-1] for n in (5, 6, 9)], counter.frame_count) == ([3, 4, 7], 1)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_compiled_function_keeps_a_list_in_numpy():
+    found = torch.compile(lambda: upsweep.cumprod([0.1, 0.3]), backend="eager")()
+    assert (type(found).__name__, found.tolist()) == ("ndarray", [0.1, 0.1 * 0.3])
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_model_has_every_derivative_at_other_sizes(strict):
     class Model(torch.nn.Module):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -34,6 +35,7 @@ def associative_scan(
         fn: `fn(earlier, later)`. It gets nests like `xs` of whole slices that keep the axis, and
             returns one of the same shapes. It must not write to them.
         xs: An array, or tuples, lists and dictionaries of arrays of one length along `axis`.
+            With JAX it may be any pytree.
         axis: The axis to scan, in each array.
         reverse: Scan from the far end, which is then the earlier one.
         schedule: The order in which elements are combined. `"auto"` picks one of the others by shape.
@@ -49,6 +51,13 @@ def associative_scan(
     if not callable(fn):
         raise TypeError(f"fn is {fn!r}, but must be a function of two arguments")
     leaves, build = _nest.flatten(xs)
+    if not is_compiling() and (tree := _pytree(xs, leaves)):
+
+        def on_leaves(*both: Any) -> Any:
+            return tuple(tree.flatten_up_to(fn(*map(tree.unflatten, both))))
+
+        flat = tuple(tree.flatten_up_to(xs))
+        return tree.unflatten(associative_scan(on_leaves, flat, axis, reverse=reverse, schedule=schedule))  # type: ignore[no-any-return]
     xp = namespace(leaves)
     if not is_compiling():
         if holds(leaves, np.ma.MaskedArray):
@@ -73,3 +82,11 @@ def associative_scan(
     scanned = oriented(leaves)
     scanned = SCHEDULES[schedule](slices, scanned) if slices.length(scanned) > 1 else slices.join(scanned)
     return build(iter(oriented(scanned)))  # type: ignore[no-any-return]
+
+
+def _pytree(xs: Any, leaves: Leaves) -> Any:
+    """The structure of `xs`, if what we take for a leaf is a node that JAX knows, with its arrays inside."""
+    if jax := sys.modules.get("jax"):
+        hidden = jax.tree.leaves([leaf for leaf in leaves if not isinstance(leaf, (list, jax.Array))])
+        return jax.tree.structure(xs) if any(isinstance(leaf, jax.Array) for leaf in hidden) else None
+    return None

@@ -33,7 +33,7 @@ def forward(
     is_one_kind = initial is None and (b is None or type(b) is kind)
     if kind is ndarray and is_one_kind and offsets is None:
         return _numpy.forward(settings, x, b, None, None, across, out)
-    if is_compiling():
+    if is_compiling() and _holds_tensor([x, b, initial]):
         from .torch import _traced
 
         return _traced.forward(settings, x, b, initial, offsets, across, out)
@@ -62,12 +62,19 @@ def framework(*values: Any) -> str | None:
 
 def namespace(arrays: Any) -> Any:
     """The array operations that suit a list of `arrays`. Dynamo can follow this."""
-    name = "torch" if is_compiling() else framework(arrays)
+    name = "torch" if is_compiling() and _holds_tensor(arrays) else framework(arrays)
     if name == "torch":
         from .torch import _xp as on_torch
 
         return on_torch
     return importlib.import_module(".jax._xp" if name else "._xp", __package__)
+
+
+def _holds_tensor(value: Any) -> bool:
+    """Unlike `framework`, Dynamo can follow this."""
+    if isinstance(value, (list, tuple)):
+        return any(_holds_tensor(item) for item in value)
+    return isinstance(value, sys.modules["torch"].Tensor)
 
 
 def _holds_tracer(value: Any) -> bool:

@@ -15,7 +15,9 @@ def flatten(nest: Any) -> tuple[list[Any], Callable[[Iterator[Any]], Any]]:
     def build(leaves: Iterator[Any]) -> Any:
         items = [build_item(leaves) for _, build_item in parts]
         if isinstance(nest, dict):
-            return dict(zip(nest, items, strict=True))
+            rebuilt = nest.copy()
+            rebuilt.update(zip(nest, items, strict=True))
+            return rebuilt
         return getattr(nest, "_make", type(nest))(items)
 
     return [leaf for leaves, _ in parts for leaf in leaves], build

@@ -130,7 +130,7 @@ impl Scan {
 
     #[getter]
     fn reduces(&self) -> bool {
-        self.operation.reduces()
+        self.options.reduces(self.operation)
     }
 
     #[getter]
@@ -191,6 +191,7 @@ impl Scan {
                 (("axis", axis), _) => options.axis = Some(axis.parse().ok()?),
                 (("reverse", value), _) => options.reverse = find(value, &FLAGS)?,
                 (("exclusive", value), _) => options.exclusive = find(value, &FLAGS)?,
+                (("last", value), _) => options.last = find(value, &FLAGS)?,
                 (("schedule", value), _) => options.schedule = find(value, &SCHEDULES)?,
                 (("semiring", value), _) => options.semiring = find(value, &SEMIRINGS)?,
                 (("side", value), _) => options.side = find(value, &SIDES)?,
@@ -231,6 +232,7 @@ impl std::fmt::Display for Scan {
             [
                 ("reverse", name_of(options.reverse, &FLAGS)),
                 ("exclusive", name_of(options.exclusive, &FLAGS)),
+                ("last", name_of(options.last, &FLAGS)),
                 ("schedule", name_of(options.schedule, &SCHEDULES)),
                 ("semiring", name_of(options.semiring, &SEMIRINGS)),
                 ("side", name_of(options.side, &SIDES)),

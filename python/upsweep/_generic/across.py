@@ -105,7 +105,7 @@ class _Slice(Axes):
 
     def _summary(self, steps: Any) -> list[Any]:
         """What so many steps do to a state: the product of their factors, and where they take zero."""
-        xp, scan = self.xp, self.scan.replace(exclusive=False)
+        xp, scan = self.xp, self.scan.replace(exclusive=False, last=self.scan.is_linear)
         a, b = (self.x, self.b) if scan.has_factors else (None, self.x)
         if steps == 0:
             # A step that changes nothing. It depends on the inputs, or autograd would skip the collective.
@@ -114,24 +114,24 @@ class _Slice(Axes):
             b = None if b is None else self._or_one_step(self._cut(b, 0, 0), nothing)
         summary = [] if a is None else self._product(a, max(steps, 1))
         if b is not None:
-            summary.append(self._last(self._run(scan, *([b] if a is None else [a, b]))[0]))
+            states = self._run(scan, *([b] if a is None else [a, b]))[0]
+            summary.append(states if scan.reduces else self._last(states))
         return [xp.cast(part, self.wide) for part in summary]
 
     def _product(self, a: Any, steps: Any) -> list[Any]:
-        """The mantissa and the exponent. A factor that all steps share is just squared."""
-        xp, time = self.xp, self.time
-        if self.factor_rank or a.shape[time] != steps:
-            a = xp.cast(a, self.wide)
-        if a.shape[time] != steps:
+        """The mantissa and the exponent. A matrix that all steps share is just squared."""
+        xp, time, name = self.xp, self.time, "chain_matmul" if self.factor_rank else "cumprod"
+        # A matrix has one exponent, so its small entries need the range of a wider type.
+        a = xp.cast(a, self.wide) if self.factor_rank else a
+        if self.factor_rank and a.shape[time] != steps:
             half, doubled = self._product(a, steps // 2)
             factors = [half[(slice(None),) * time + (None,)]] * 2 + [a] * (steps % 2)
             mantissa, exponent = self._product(xp.concatenate(factors, time), len(factors))
             return [mantissa, exponent + 2 * doubled]
-        name = ("scaled_" if self.scales else "") + ("chain_matmul" if self.factor_rank else "cumprod")
         side = "left" if self.scan.left or self.scan.name == "matrix_scan" else "right"
-        mantissa, exponent = self._run(self.scan.replace(name=name, exclusive=False, side=side), a)
-        if not self.factor_rank:
-            mantissa, exponent = self._last(mantissa), None if exponent is None else self._last(exponent)
+        whole = self.scan.replace(name="scaled_" * self.scales + name, last=not self.factor_rank, side=side)
+        every_step = xp.broadcast_to(a, (*a.shape[:time], steps, *a.shape[time + 1 :]))
+        mantissa, exponent = self._run(whole.replace(exclusive=False), every_step)
         lanes = mantissa.shape[: mantissa.ndim - self.factor_rank]
         return [mantissa, xp.full(lanes, 0, xp.integer(), a) if exponent is None else exponent]
 

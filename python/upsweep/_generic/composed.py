@@ -21,7 +21,7 @@ class Composed(Folded):
     def forward(self) -> tuple[Any, None]:
         if not self.steps:
             result = self._origins()
-        elif not self.timed and self._schedule() == "blelloch":
+        elif self.b is None and not self.timed and self._schedule() == "blelloch":
             result = self._each_sequence(self._seeded(self._whole_product()))
         else:
             result = self._shown(self._origins(), self._after())

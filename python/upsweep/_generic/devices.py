@@ -66,7 +66,7 @@ def _rescaled_backward(
 ) -> Sequence[Any]:
     """Mantissas are the plain products of the factors, each times the power of two that its step took out."""
     (x, _, initial, offsets), lanes = point, Lanes(xp, scan, point)
-    inclusive = scan.replace(name="scaled_cummatmul" if scan.reduces else scan.name, exclusive=False)
+    inclusive = scan.replace(name=scan.name.replace("chain_", "cum"), exclusive=False, last=False)
     after = forward(xp, launch, inclusive, point)[1]
     shown = after if inclusive == scan else forward(xp, launch, scan, point)[1]
     of_steps, of_results = lanes.shifts(after, shown)

@@ -65,7 +65,7 @@ def _of_sum(axes: Axes, run: Run, point: Point, direction: Sequence[Any]) -> Any
 def _of_recurrence(axes: Axes, run: Run, point: Point, direction: Sequence[Any]) -> Any:
     """It is the same recurrence: `dh[i] = a[i] dh[i-1] + (da[i] h[i-1] + db[i])`. A product has no `b`."""
     scan, (da, db, dinitial) = axes.scan.replace(axis=axes.axis), direction
-    before = run(scan.replace(exclusive=True), point)[0]
+    before = run(scan.replace(exclusive=True, last=False), point)[0]
     if axes.state_rank:
         push = (
             da @ before

@@ -34,7 +34,7 @@ def _run(scan: Scan, point: Point) -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1), inline=True)
 def _run_across(group: _sharded.Group, scan: Scan, point: Point) -> Any:
-    return scan_across(_xp, _run, group, scan, point)
+    return _sharded.by_type(lambda *call: [scan_across(_xp, _run, group, *call)], scan, point)[0]
 
 
 def _is_ready(value: Any) -> bool:

@@ -27,6 +27,7 @@ class Group:
 
     def __post_init__(self) -> None:
         try:
+            hash(self.name)
             lax.axis_size(self.name)
         except (NameError, TypeError):
             raise ValueError(

@@ -22,8 +22,10 @@ class Group:
         groups = distributed.distributed_c10d._world.pg_names
         group = next((group for group, name in groups.items() if across is group or across == name), None)
         if group is None:
+            is_foreign = across is distributed.GroupMember.NON_GROUP_MEMBER
+            given = "a group without this process" if is_foreign else repr(across)
             raise TypeError(
-                f"across is {across!r}, but must be a torch.distributed group that this process is in"
+                f"across is {given}, but must be a torch.distributed group that this process is in"
             )
         return Group(groups[group], group.size(), group.rank())
 

@@ -76,7 +76,7 @@ class _Forward(_SingleLevelFunction):
         output, exponent = results = run(ctx.scan, x, b, initial, offsets)
         ctx.set_materialize_grads(False)
         ctx.save_for_forward(x, b, initial, offsets)
-        if ctx.scan.name == "cumsum":
+        if ctx.scan.name == "cumsum" and not ctx.scan.reduces:
             # Its derivatives need no values, so none are kept, and any may be overwritten.
             ctx.start = None if initial is None else (initial.shape, initial.dtype)
             ctx.save_for_backward(offsets)

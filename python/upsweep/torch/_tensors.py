@@ -47,7 +47,7 @@ def are_plain(tensors: Sequence[Any]) -> bool:
 def as_offsets(scan: Scan, inputs: Point, offsets: Any) -> Any:
     """A copy on the inputs' device, which nobody can change before the backward pass."""
     if isinstance(offsets, list | tuple) and any(isinstance(n, torch.SymInt) for n in offsets):
-        offsets = torch.tensor(offsets, device="cpu")
+        offsets = torch.stack([torch.scalar_tensor(n, dtype=torch.int64, device="cpu") for n in offsets])
     if isinstance(offsets, Tensor):
         _numpy.expect_offsets(offsets.shape, offsets.dtype, offsets.dtype in EXACT - {torch.bool})
         known = _numpy.as_offsets(offsets.numpy()) if offsets.is_cpu and are_plain([offsets]) else None

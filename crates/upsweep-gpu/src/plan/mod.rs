@@ -40,6 +40,7 @@ impl Plan {
     pub fn check(outline: &Outline) -> Result<()> {
         match (outline.dtype().working(), outline.factor_size()) {
             _ if Family::of(outline.operation(), outline.options()) == Family::Chain => Err(Error::Operation),
+            _ if outline.options().last => Err(Error::Operation),
             _ if outline.operation() == Operation::Entropy && outline.sequences().is_some() => {
                 Err(Error::Operation)
             }

@@ -84,7 +84,8 @@ impl<'a> Checked<'a> {
 
     /// With the first `rank` of each state's own axes.
     fn result_shape(&self, rank: usize) -> Shape {
-        let mut shape = if self.operation.reduces() { self.shapes.ends() } else { self.shapes.states() };
+        let mut shape =
+            if self.options.reduces(self.operation) { self.shapes.ends() } else { self.shapes.states() };
         shape.truncate(shape.len() - self.operation.ranks()[1] + rank);
         shape
     }
@@ -134,7 +135,8 @@ impl<'a> Checked<'a> {
         }
 
         // An output that was rounded to half precision would be rounded twice in the gradient.
-        let serves = gradients.factors.is_some() && dtype.working() == dtype && !self.operation.reduces();
+        let serves =
+            gradients.factors.is_some() && dtype.working() == dtype && !self.options.reduces(self.operation);
         let (mut job, rank) = (self.job(), self.operation.result_rank());
         job[Role::Grad] = Some(self.operand(grad, rank));
         match (output.filter(|_| serves), Family::of(self.operation, &self.options), &self.exponents) {
@@ -152,7 +154,7 @@ impl<'a> Checked<'a> {
     }
 
     fn job(&self) -> Job<'a> {
-        let reduces = self.operation.reduces();
+        let reduces = self.options.reduces(self.operation);
         let mut job = Job::new(reduces, self.options.exclusive && !reduces);
         self.enter(&mut job, [Role::Factors, Role::Addends, Role::Initial], &self.inputs);
         job
@@ -202,6 +204,7 @@ fn expect_support(operation: Operation, options: &Options, dtype: DType, has_ini
     let refused = [
         ("a semiring", !is_real && (!is_product || options.scaled)),
         ("scaling", options.scaled && !is_product && operation != Cumprod),
+        ("last", options.last && matches!(Family::of(operation, options), Family::Logits | Family::Chain)),
         ("initial", has_initial && matches!(operation, Cumentropy | Entropy | LogGrowth)),
     ];
     if let Some((argument, _)) = refused.into_iter().find(|&(_, is_refused)| is_refused) {

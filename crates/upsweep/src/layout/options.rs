@@ -58,11 +58,6 @@ impl Operation {
     pub fn result_rank(self) -> usize {
         self.ranks()[1] - usize::from(matches!(self, Self::LogGrowth | Self::HmmLogLikelihood))
     }
-
-    /// Whether the result stands for the last state alone.
-    pub fn reduces(self) -> bool {
-        matches!(self, Self::ChainMatmul | Self::Entropy | Self::HmmLogLikelihood)
-    }
 }
 
 /// What a product of matrices takes for its sums and its products.
@@ -148,6 +143,16 @@ pub struct Options<'a> {
     pub semiring: Semiring,
     /// Whether a product gives mantissas, with their exponents apart.
     pub scaled: bool,
+    /// Whether a product, a sum or a recurrence gives its last state alone.
+    pub last: bool,
+}
+
+impl Options<'_> {
+    /// Whether the result of `operation` stands for the last state alone.
+    pub fn reduces(&self, operation: Operation) -> bool {
+        use Operation::*;
+        self.last || matches!(operation, ChainMatmul | Entropy | HmmLogLikelihood)
+    }
 }
 
 /// Which kernels serve a call.

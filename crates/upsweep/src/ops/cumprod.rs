@@ -9,17 +9,18 @@ use super::{SCRATCH_BUDGET, in_best_layout};
 use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
-use crate::kernel::{Lookahead, Real, Tile, Tiles};
+use crate::kernel::{Exponents, Lookahead, Real, Tile, Tiles};
 use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, Sweep, TIME};
 use crate::schedule::{Algebra, Summarize};
 
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
-    sweep::<T>(&pass.sweep(), Schedule::Auto)
+    sweep::<T>(&pass.sweep(), None, Schedule::Auto)
 }
 
-pub fn sweep<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
+/// `apart` is where the mantissa and the exponent of each whole product go.
+pub fn sweep<T: Real>(sweep: &Sweep, apart: Option<[&Operand; 2]>, schedule: Schedule) -> Result<()> {
     let exclusive = sweep.course.exclusive;
-    in_best_layout!(sweep, schedule, Product { exclusive })
+    in_best_layout!(sweep, schedule, Product { exclusive, apart })
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
@@ -63,12 +64,13 @@ fn multiply_out<L: Kernels>(products: &mut Vec<Products>, factors: Tile<L>, ahea
     L::forward(products, &Tiles::of_factors(factors), false, ahead);
 }
 
-struct Product<L> {
+struct Product<'a, L> {
     exclusive: bool,
+    apart: Option<[&'a Operand<'a>; 2]>,
     layout: PhantomData<L>,
 }
 
-impl<L: Kernels> Algebra for Product<L> {
+impl<L: Kernels> Algebra for Product<'_, L> {
     type Layout = L;
     type Carry = Vec<Products>;
 
@@ -88,9 +90,21 @@ impl<L: Kernels> Algebra for Product<L> {
             (0..L::WIDTH).for_each(|lane| last.block().set(at(group, 0, lane), products.get(lane).to_f64()));
         }
     }
+
+    fn review(&self, carry: &Self::Carry, region: &Region) {
+        let Some([mantissas, exponents]) = self.apart.map(|both| both.map(|to| to.block(region))) else {
+            return;
+        };
+        let exponents = Exponents::new(exponents, mantissas.dtype());
+        for (group, products) in carry.iter().enumerate() {
+            for lane in 0..region.lanes.len {
+                mantissas.set(at(group, 0, lane), exponents.take([group, 0, lane], products.get(lane)));
+            }
+        }
+    }
 }
 
-impl<L: Kernels> Summarize for Product<L> {
+impl<L: Kernels> Summarize for Product<'_, L> {
     type Summary = Vec<Products>;
 
     fn summarize(&self, summary: &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {

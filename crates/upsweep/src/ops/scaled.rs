@@ -34,8 +34,9 @@ fn factors<'a, 'b>(job: &'a Job<'b>) -> &'a Operand<'b> {
 fn multiply<T: Real>(mut sweep: Sweep, last: Option<Operand>, schedule: Schedule) -> Result<()> {
     let (shape @ [rows, size, _], factors) =
         (sweep.state(), sweep.legs[0].factors.clone().expect("a product has them"));
-    if shape == [1; 3] && last.is_none() {
-        return cumprod::sweep::<T>(&sweep, schedule);
+    if shape == [1; 3] && sweep.steps() > 0 {
+        let mantissas = sweep.last.take();
+        return cumprod::sweep::<T>(&sweep, mantissas.as_ref().zip(last.as_ref()).map(Into::into), schedule);
     }
     let transposed = rows == size && factors.by_columns() == Some(true);
     if transposed {
@@ -127,7 +128,7 @@ pub fn backward<T: Real>(
         plain(&Backward { factors_grad: Some(from.clone()), ..piece })?;
         rescale_steps::<T>(&to, &from, &exponents, range, shows_start)?;
     }
-    if factors(job).entries() == 1 && job.state() == (1, 1) && !job.reduces && shown > 0 {
+    if factors(job).entries() == 1 && job.state() == (1, 1) && shown > 0 {
         mend_zeros(job, &prefixes, plain)?;
     }
     let mut of_start = initial_grad.iter().zip(&pass.initial_grad);
