@@ -2,8 +2,8 @@
 
     python bench/sweep.py [SEED [COUNT [MOST ELEMENTS]]]
 
-Peers get the same arrays but none of our options, which could only slow them. A ratio is the peer's time, plus what
-an empty call of ours costs, over our time.
+Peers get the same arrays but none of our options, which could only slow them. A ratio is the peer's time,
+plus what an empty call of ours costs, over our time.
 """
 
 import math
@@ -106,10 +106,8 @@ def main(seed: int = 0, count: int = 300, most: int = 1 << 22) -> None:
     for ratios, description in rows:
         print(f"| {description} | {' | '.join(f'{ratio:.2f}×' for ratio in ratios)} |")
     for name, column in zip(INTERFACES, zip(*(row[0] for row in rows), strict=True), strict=True):
-        slower = sum(ratio < 1 for ratio in column)
-        print(
-            f"{name}: geometric mean {statistics.geometric_mean(column):.1f}×, slower in {slower} of {len(rows)}"
-        )
+        mean, slower = statistics.geometric_mean(column), sum(ratio < 1 for ratio in column)
+        print(f"{name}: geometric mean {mean:.1f}×, slower in {slower} of {len(rows)}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import henon
 import hmm
+import mamba
+import mambapy.pscan
 import mirror
 import numpy as np
 import pytest
+import tagger
 import tmm
 import torch
+import torchcrf
 import upsweep
 import ur5
 from hmmlearn.hmm import CategoricalHMM
@@ -98,3 +102,14 @@ def test_ranks_find_the_decay_of_a_signal_that_none_holds_whole():
     command = [*launcher, ROOT / "examples/long_signal.py", "20000"]
     report = subprocess.run(command, capture_output=True, text=True, check=True, timeout=200).stdout
     assert [float(x) for x in report.split()[-3:]] == pytest.approx([0.5, 0.9, 0.99], abs=2e-3)
+
+
+def test_mamba_learns_as_it_did():
+    losses = mamba.train(mamba.selective_scan, 3, 50)
+    assert losses == pytest.approx(mamba.train(mambapy.pscan.pscan, 3, 50), rel=1e-5)
+
+
+def test_the_tagger_learns_as_it_did():
+    losses = tagger.train(tagger.CRF, 6)
+    assert losses == pytest.approx(tagger.train(torchcrf.CRF, 6), rel=1e-4)
+    assert losses[-1] < losses[0]

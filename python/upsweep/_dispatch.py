@@ -6,6 +6,7 @@ Nobody can hold a framework's array unless it has been imported, so we never imp
 import importlib
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numpy import ndarray
@@ -14,6 +15,8 @@ from . import _numpy
 
 # The arguments of a native `Scan`, which `torch.compile` could not trace.
 Settings = tuple[Any, ...]
+
+_PLAIN = (type(None), *_numpy.SCALARS)
 
 # The forward pass for each type of array that has been met.
 FORWARD: dict[type, Callable[..., Any]] = {}
@@ -30,17 +33,18 @@ def forward(
 ) -> Any:
     """`x` is the first input, and `b` the second of a recurrence."""
     kind: type = type(x)
-    is_one_kind = initial is None and (b is None or type(b) is kind)
-    if kind is ndarray and is_one_kind and offsets is None:
-        return _numpy.forward(settings, x, b, None, None, across, out)
+    is_one_kind = (b is None or type(b) is kind) and (initial is None or type(initial) is kind)
+    if kind is ndarray and is_one_kind and (offsets is None or type(offsets) is ndarray):
+        return _numpy.forward(settings, x, b, initial, offsets, across, out)
     if is_compiling() and _holds_tensor([x, b, initial]):
         from .torch import _traced
 
         return _traced.forward(settings, x, b, initial, offsets, across, out)
-    run = FORWARD.get(kind) if is_one_kind else None
+    is_known = is_one_kind or all(type(v) is kind or type(v) in _PLAIN for v in (b, initial))
+    run = FORWARD.get(kind) if is_known else None
     if run is None:
         name = framework(x, b, initial) or (_holds_tracer(offsets) and "jax") or "_numpy"
-        run = importlib.import_module(f".{name}", __package__).forward
+        run = _module(name).forward
         if framework(x) == name and not _numpy.is_container(kind):
             FORWARD[kind] = run
     return run(settings, x, b, initial, offsets, across, out)
@@ -67,7 +71,12 @@ def namespace(arrays: Any) -> Any:
         from .torch import _xp as on_torch
 
         return on_torch
-    return importlib.import_module(".jax._xp" if name else "._xp", __package__)
+    return _module("jax._xp" if name else "_xp")
+
+
+@cache
+def _module(name: str) -> Any:
+    return importlib.import_module(f".{name}", __package__)
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -58,11 +58,10 @@ def backward(scan: Scan, grad: Any, x: Any, b: Any, initial: Any, offsets: Any, 
         grad is not None
         and scan.name != "log_growth"
         and _are_ready(x, b, initial)
-        and _are_ready(x, grad, None)
-        and _are_ready(x, output, None)
+        and _are_ready(x, grad, output)
     ):
         found = _native.backward(scan, (x, b, initial, offsets), grad, output, exponent, wanted)
-        return found[0] if b is None else found[:2]
+        return found[0] if b is None and initial is None else tuple(g for g in found if g is not None)
     names, arrays, dtype = _promote(scan, arguments)
     dtype = FLOAT64 if dtype == INT64 else dtype
     result = np.empty(0, dtype).real.dtype if scan.name == "log_growth" else dtype
@@ -96,7 +95,7 @@ def as_offsets(offsets: Any) -> Array:
     except TypeError as error:
         raise TypeError(f"offsets is a {type(offsets).__name__}, but must be {OFFSETS}") from error
     expect_offsets(array.shape, array.dtype, array.dtype.kind in "iu")
-    return np.require(array, np.intp, ["C", "A"]).view(np.uintp)
+    return array.astype(np.uintp)
 
 
 def expect_offsets(shape: Sequence[int], dtype: Any, is_integer: bool) -> None:
@@ -117,8 +116,11 @@ def is_container(kind: type) -> bool:
 
 def holds(value: Any, kind: type | tuple[type, ...]) -> bool:
     """Whether `value` is a `kind`, or nested containers with one in them."""
-    level: Any = [value]
-    for _ in range(65):  # no array is deeper, but a list may contain itself
+    own: type = type(value)
+    if not is_container(own):
+        return isinstance(value, kind)
+    level: Any = value
+    for _ in range(64):  # no array is deeper, but a list may contain itself
         types = set(map(type, level))
         if any(issubclass(found, kind) for found in types):
             return True
@@ -158,8 +160,11 @@ def as_array(name: str, value: Any) -> Array:
 
 def _are_ready(x: Any, b: Any, initial: Any) -> bool:
     """Whether the kernels take them as they are."""
-    plain = type(x) is np.ndarray and x.dtype in INEXACT and initial is None
-    return plain and (b is None or (type(b) is np.ndarray and b.dtype is x.dtype))
+    if type(x) is not np.ndarray or (dtype := x.dtype) not in INEXACT:
+        return False
+    return (b is None or (type(b) is np.ndarray and b.dtype is dtype)) and (
+        initial is None or (type(initial) is np.ndarray and initial.dtype is dtype)
+    )
 
 
 def _promote(scan: Scan, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], list[Any], np.dtype[Any]]:

@@ -4,7 +4,7 @@ cuda_kernels = False
 
 
 def set_cuda_kernels(enabled: bool) -> None:
-    """Sets whether arrays on CUDA take upsweep's own kernels, or else their framework's operations, the default.
+    """Sets whether arrays on CUDA take upsweep's kernels. At first they take their framework's operations.
 
     The kernels have been tested in simulation only. `make test-cuda` tries them on your GPU.
     JAX reads the setting when it compiles a function.

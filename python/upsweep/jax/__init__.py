@@ -18,7 +18,7 @@ def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: A
     scan = Scan(*settings)
     if out is not None:
         raise TypeError("out was given, but JAX's arrays cannot be written to; leave it out")
-    if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and b.dtype == x.dtype))):
+    if not (_is_ready(x) and all(v is None or (_is_ready(v) and v.dtype == x.dtype) for v in (b, initial))):
         x, b, initial = promote(scan, (x, b, initial))
     point = x, b, initial, None if offsets is None else as_offsets(scan, (x, b, initial), offsets)
     if across is not None:

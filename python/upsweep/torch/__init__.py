@@ -18,7 +18,7 @@ from ._tensors import INEXACT, PLAIN, are_plain, as_offsets, as_tensor, promote
 
 def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: Any, out: Any) -> Any:
     scan = Scan(*settings)
-    if not (initial is None and _is_ready(x) and (b is None or (_is_ready(b) and _are_alike(x, b)))):
+    if not (_is_ready(x) and (b is None or _are_alike(x, b)) and (initial is None or _are_alike(x, initial))):
         x, b, initial = promote(scan, (x, b, initial))
     if offsets is not None:
         offsets = as_offsets(scan, (x, b, initial), offsets)
@@ -72,5 +72,9 @@ def _is_ready(value: Any) -> bool:
     return type(value) in PLAIN and value.dtype in INEXACT and value.layout is torch.strided
 
 
-def _are_alike(x: Tensor, b: Tensor) -> bool:
-    return x.dtype is b.dtype and (b.is_cpu if x.is_cpu else x.device == b.device)
+def _are_alike(x: Tensor, other: Any) -> bool:
+    return (
+        _is_ready(other)
+        and x.dtype is other.dtype
+        and (other.is_cpu if x.is_cpu else x.device == other.device)
+    )

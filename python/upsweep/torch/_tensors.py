@@ -46,18 +46,22 @@ def are_plain(tensors: Sequence[Any]) -> bool:
 
 def as_offsets(scan: Scan, inputs: Point, offsets: Any) -> Any:
     """A copy on the inputs' device, which nobody can change before the backward pass."""
+    is_checked_later = inputs[0].is_cpu and are_plain(inputs)  # by the kernel
     if isinstance(offsets, list | tuple) and any(isinstance(n, torch.SymInt) for n in offsets):
         offsets = torch.stack([torch.scalar_tensor(n, dtype=torch.int64, device="cpu") for n in offsets])
     if isinstance(offsets, Tensor):
-        _numpy.expect_offsets(offsets.shape, offsets.dtype, offsets.dtype in EXACT - {torch.bool})
-        known = _numpy.as_offsets(offsets.numpy()) if offsets.is_cpu and are_plain([offsets]) else None
+        _numpy.expect_offsets(
+            offsets.shape, offsets.dtype, offsets.dtype in EXACT and offsets.dtype != torch.bool
+        )
+        is_readable = not is_checked_later and offsets.is_cpu and are_plain([offsets])
+        known = _numpy.as_offsets(offsets.numpy()) if is_readable else None
     else:
         known = _numpy.as_offsets(offsets)
         offsets = torch.from_numpy(known.astype("int64"))
     device = inputs[0].device
     if offsets.device != device and not offsets.is_cpu:
         raise ValueError(f"offsets is on {offsets.device}, but must be on the CPU or on the input's device")
-    if known is not None and not (inputs[0].is_cpu and are_plain(inputs)):  # or else the kernel checks them
+    if known is not None and not is_checked_later:
         outline_of(scan, (*inputs, offsets), known)
     return offsets.to(device, torch.int64, non_blocking=True, copy=True)
 

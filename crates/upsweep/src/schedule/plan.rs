@@ -20,6 +20,9 @@ const ROW_STEPS: usize = 8;
 /// The most lines side by side in such a tile: a 4 KiB page.
 const ROW_LINES: usize = 64;
 
+/// Rows in a tile, if each is only one line.
+const BAND_LINES: usize = 16;
+
 /// The fewest bytes of a row of numbers that are worth a thread. On halves of this, two threads
 /// were slower than one.
 const NARROWEST_PIECE: usize = 1024;
@@ -32,9 +35,10 @@ const SHORTEST_CHUNK: usize = 16;
 pub struct Plan {
     /// The axis that a tile's lanes run along. If there is none, each group is a single lane.
     lanes: Option<usize>,
-    /// A short axis, inside time in memory, that makes up a task's groups. If there is none,
-    /// its groups follow each other along `lanes`.
+    /// Another axis that makes up a task's groups. If there is none, they follow each other along `lanes`.
     fold: Option<usize>,
+    /// The most positions of that in a task.
+    band: usize,
     /// Lanes in a group.
     width: usize,
     /// Tasks along `lanes`, and the most groups in each.
@@ -109,7 +113,8 @@ impl Plan {
     /// Evens out the tasks. The thread count has a say only here, in nothing that changes rounding.
     fn shared(self, lead: &Operand, threads: usize) -> Self {
         let lanes = len(lead, self.lanes);
-        let (slabs, whole_groups) = (lead.lanes() / (lanes * len(lead, self.fold)), lanes / self.width);
+        let (folded, whole_groups) = (len(lead, self.fold), lanes / self.width);
+        let slabs = lead.lanes() / (lanes * folded) * folded.div_ceil(self.band);
         let panels = whole_groups.div_ceil(self.groups).next_multiple_of(threads.div_ceil(slabs));
         let groups = whole_groups.div_ceil(panels.max(1)).max(1);
         let panels = whole_groups.div_ceil(groups) + usize::from(!lanes.is_multiple_of(self.width));
@@ -130,7 +135,18 @@ impl Plan {
     }
 
     fn with_tiles(lanes: Option<usize>, width: usize, steps: usize, groups: usize) -> Self {
-        Self { lanes, fold: None, width, panels: 1, groups, tasks: 1, threads: 1, steps, chunk: None }
+        Self {
+            lanes,
+            fold: None,
+            band: usize::MAX,
+            width,
+            panels: 1,
+            groups,
+            tasks: 1,
+            threads: 1,
+            steps,
+            chunk: None,
+        }
     }
 
     /// For lanes that are neighbours in memory: a few steps of many of them.
@@ -168,11 +184,20 @@ impl Plan {
                 || (len(extent.lead, axis) < 2 * width && extent.lines > 1 << 14)
         };
         let (lanes, fold) = match inner {
+            // Numbers that fill a vector where they lie are up to ten times slower by any other way.
+            Some(_) if extent.step_bytes == LINE && rows >= width => (inner, None),
             Some(_) if !foldable && !few(inner) => (inner, None),
             Some(_) if foldable && !few(longest(extent.lead, inner)) => (longest(extent.lead, inner), inner),
             _ if long && few(longest(extent.lead, None)) => (None, inner.filter(|_| foldable)),
             _ => (longest(extent.lead, None), None),
         };
+        if let Some(last @ 2..) =
+            lanes.filter(|_| lanes == inner && extent.step_bytes == LINE && rows == width)
+        {
+            // Rows of one line would each be a miss in an operand that has another order than the lead.
+            let tiles = Self::with_tiles(inner, width, TILE_LINES / BAND_LINES, 1);
+            return Self { fold: Some(last - 1), band: BAND_LINES, ..tiles };
+        }
         if lanes.is_some() && lanes == inner {
             return Self::in_rows(extent, width);
         }
@@ -193,7 +218,10 @@ impl Plan {
             at.groups = Walk { by: width, ..Walk::along(axis, (len / width - group).clamp(1, self.groups)) };
         }
         if let Some(axis) = self.fold {
-            at.groups = Walk::along(axis, lead.axes()[axis].len);
+            let len = lead.axes()[axis].len;
+            let first = at.slab % len.div_ceil(self.band) * self.band;
+            at.groups = Walk { first, ..Walk::along(axis, self.band.min(len - first)) };
+            at.slab /= len.div_ceil(self.band);
         }
         at
     }
