@@ -4,9 +4,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find crates -name '*.rs' -o -name '*.cuh' -o -name Cargo.toml) Cargo.toml Cargo.lock
 GPU_CRATES := --locked -p upsweep-gpu -p upsweep-burn --features upsweep-gpu/cuda,upsweep-burn/wgpu
+VIA := $(BIN)/pytest -n 2 --hypothesis-profile brief --via
 NVRTC = $(shell $(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/lib
 
-.PHONY: demo test test-gpu test-cuda lint bench bench-gpu clean
+.PHONY: demo test test-gpu test-cuda valgrind lint bench bench-models sweep bench-gpu clean
 .PRECIOUS: .venv/group-%
 
 demo: .venv/built .venv/group-demo
@@ -15,8 +16,9 @@ demo: .venv/built .venv/group-demo
 test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
-	$(BIN)/pytest
-	$(BIN)/pytest --via composed --hypothesis-profile brief -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
+	$(BIN)/pytest -n 2
+	$(VIA) composed -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
+	$(VIA) jax -k "jax and not avx2 and not sse2" --ignore tests/test_jax.py
 
 # Needs g++ and a Vulkan device, which may be a software one.
 test-gpu: .venv/group-nvrtc
@@ -24,9 +26,13 @@ test-gpu: .venv/group-nvrtc
 	cargo test $(GPU_CRATES),upsweep-burn/fusion --test scans
 
 # Needs an NVIDIA GPU.
-test-cuda: .venv/built .venv/group-test
+test-cuda: .venv/built .venv/group-test .venv/group-cuda
 	$(BIN)/pytest --via cuda --hypothesis-profile brief -k cuda
-	$(BIN)/pytest --via cuda tests/cuda/test_cuda.py
+	$(BIN)/pytest --via cuda tests/cuda/test_cuda.py tests/cuda/test_jax_cuda.py
+
+# Needs valgrind. It fails on any error in the native module.
+valgrind: .venv/built .venv/group-test
+	PYTHONMALLOC=malloc valgrind -q --error-exitcode=1 --suppressions=tests/valgrind.supp $(BIN)/python tests/fuzz.py
 
 lint: .venv/group-lint
 	cargo fmt --check
@@ -37,7 +43,8 @@ lint: .venv/group-lint
 	$(BIN)/mypy
 
 bench: .venv/built .venv/group-bench
-	$(BIN)/python bench/run.py $(CASES)
+	$(BIN)/python bench/run.py $(CASES) $(if $(CASES),,| $(BIN)/python bench/chart.py)
+	$(BIN)/python bench/faults.py
 	$(BIN)/python bench/long.py
 	$(BIN)/python bench/ragged.py
 	$(BIN)/python bench/schedules.py
@@ -45,6 +52,13 @@ bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/order.py
 	cargo bench --locked
 	cargo bench --locked -p upsweep-burn
+
+# Downloads DistilGPT2.
+bench-models: .venv/built .venv/group-bench
+	$(BIN)/python bench/models.py
+
+sweep: .venv/built .venv/group-bench
+	$(BIN)/python bench/sweep.py $(SEED)
 
 # Needs an NVIDIA GPU.
 bench-gpu: .venv/built .venv/group-bench

@@ -43,7 +43,7 @@ def measure(case: Case) -> tuple[float, float, int]:
     """The seconds of both passes over a slice, alone and as one of many, and the bytes of its message."""
     leaves = [torch.from_numpy(x).requires_grad_() for x in case.inputs(np.random.default_rng(0))]
     scan, group = Scan.parse(f"name={case.op} axis={case.axis}"), Copies(RANKS, 1)
-    run, point = upsweep.torch._operators.forward, (*leaves, None, None, None)[:4]
+    run, point = upsweep.torch._autograd.forward, (*leaves, None, None, None)[:4]
     grad = torch.ones_like(run(scan, point)[0])
     alone, local = best_of_three(
         [

@@ -161,7 +161,7 @@ def test_a_summary_is_the_last_state(case, scaled):
     time = Axes(upsweep.torch._xp, scan, [*point, None]).time
 
     def passes(last):
-        y, exponent = upsweep.torch._operators.forward(scan.replace(last=last), [*point, None])
+        y, exponent = upsweep.torch._autograd.forward(scan.replace(last=last), [*point, None])
         y = y if exponent is None else upsweep.ScaledProduct(y, exponent).value
         y = y if last else y.select(time, 0 if scan.reverse else -1)
         return y, *torch.autograd.grad(y, [x for x in point if x is not None], torch.ones_like(y))

@@ -18,7 +18,7 @@ X = torch.ones(2, 3, device="meta")
 def composed_on_meta(call, *shapes, dtype=torch.float32):
     """Both passes of the kernels' stand-in, which meta tensors would otherwise never reach."""
     leaves = [torch.ones(shape, dtype=dtype, device="meta", requires_grad=True) for shape in shapes]
-    with mock.patch.object(upsweep.torch._operators, "are_plain", return_value=True):
+    with mock.patch.object(upsweep.torch._autograd, "are_plain", return_value=True):
         y = call(*leaves)
         return y, *torch.autograd.grad(y, leaves, y)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import henon
 import hmm
+import installed
 import mamba
 import mambapy.pscan
 import mirror
@@ -26,12 +27,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>> " in page.read_text()]
 
 
-@pytest.mark.parametrize(
-    "module", ["_products", "_recurrences", "_associative", "_logits", "_long", "backward"]
-)
+@pytest.mark.parametrize("module", installed.MODULES)
 def test_docstrings(module):
-    failed, attempted = doctest.testmod(getattr(upsweep, module), extraglobs={"np": np, "upsweep": upsweep})
-    assert (failed, attempted > 0) == (0, True)
+    assert installed.passes(module)
 
 
 def test_the_docstring_of_streaming_entropy():

@@ -170,6 +170,7 @@ def test_a_compiled_function_keeps_a_list_in_numpy():
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # within the loader of PyTorch 2.11
 def test_an_exported_model_has_every_derivative_at_other_sizes(strict):
     class Model(torch.nn.Module):
         def forward(self, a, b, offsets):

@@ -11,7 +11,8 @@ from torch import Tensor
 from .._generic.across import scan_across
 from .._generic.axes import Axes, Point
 from .._native import Scan
-from . import _kernels, _operators, _xp
+from . import _autograd, _kernels, _xp
+from . import _operators as _operators
 from ._collective import Group
 from ._tensors import INEXACT, PLAIN, are_plain, as_offsets, as_tensor, promote
 
@@ -42,7 +43,7 @@ def _run_here(scan: Scan, point: Point) -> Any:
 
         if _sharded.has_shards(point):
             return _sharded.forward(scan, point)
-    return _operators.forward(scan, point)
+    return _autograd.forward(scan, point)
 
 
 def _forward_into(scan: Scan, point: Point, across: Any, out: Any) -> Tensor:
@@ -53,7 +54,7 @@ def _forward_into(scan: Scan, point: Point, across: Any, out: Any) -> Tensor:
         raise TypeError(f"out has dtype {out.dtype}, but must have the result's dtype {dtype}")
     if out.device != x.device:
         raise ValueError(f"out is on {out.device}, but must be on {x.device}, as the input is")
-    if _operators.are_differentiated([*point, out]):
+    if _autograd.are_differentiated([*point, out]):
         raise ValueError(
             "out cannot be used while a gradient is recorded; leave it out, or use torch.no_grad()"
         )

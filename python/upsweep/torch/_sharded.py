@@ -7,7 +7,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 from .._generic.axes import POINT, Axes, Point, named, results_of
 from .._native import Scan
-from . import _operators, _xp
+from . import _autograd, _xp
 
 
 def has_shards(point: Point) -> bool:
@@ -51,5 +51,5 @@ def forward(scan: Scan, point: Point) -> Any:
         layout = placements(slot, whole.shape, Replicate())
         return DTensor.from_local(result, mesh, layout, shape=whole.shape, stride=whole.stride())
 
-    results = _operators.forward(scan, list(map(local, POINT, point)))
+    results = _autograd.forward(scan, list(map(local, POINT, point)))
     return (*map(joined, results_of(scan), results), None)[:2]

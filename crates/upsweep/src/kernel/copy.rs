@@ -1,9 +1,7 @@
-//! Copies between blocks of any strides, and to and from half precision.
+//! Copies between blocks of any strides.
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-
-use super::moves::{self, Ends, Move};
+use super::halves::convert_planes;
+use super::moves;
 use super::transpose::{move_planes, move_runs};
 use super::vector::Real;
 use crate::algebra::DType;
@@ -53,54 +51,9 @@ unsafe fn copy_shifted(to: &Block, from: &Block, shifts: &[(isize, isize)]) {
         ends.for_each_position(&moves[3..], &|ends| unsafe {
             match (to.dtype(), from.dtype()) {
                 _ if !converts => move_planes(ends, planes, size as usize),
-                (DType::Float16, _) => {
-                    convert(ends, planes, |from, to: &mut [f16]| to.convert_from_f32_slice(from))
-                }
-                (DType::BFloat16, _) => {
-                    convert(ends, planes, |from, to: &mut [bf16]| to.convert_from_f32_slice(from))
-                }
-                (_, DType::Float16) => convert(ends, planes, <[f16]>::convert_to_f32_slice),
-                _ => convert(ends, planes, <[bf16]>::convert_to_f32_slice),
+                (to, from) => convert_planes(ends, planes, to, from),
             }
         });
-    }
-}
-
-/// Moves planes piece by piece through a contiguous stage, where their type changes.
-/// The stage has the order of the half-precision side, so that only `f32` is ever transposed.
-unsafe fn convert<A: Copy + Default, B: Copy + Default>(
-    ends: Ends,
-    [planes, outer, inner]: [Move; 3],
-    change: impl Fn(&[A], &mut [B]),
-) {
-    const STAGE: usize = 512;
-    let (mut source, mut target) = ([A::default(); STAGE], [B::default(); STAGE]);
-    let crossed = size_of::<A>() == 2 && outer.from == 2;
-    let width = inner.len.min(if outer.len > 1 { 16 } else { STAGE });
-    for plane in 0..planes.len {
-        for j in (0..inner.len).step_by(width) {
-            for i in (0..outer.len).step_by(STAGE / width) {
-                let Ends { to, from } = ends.along(planes, plane).along(outer, i).along(inner, j);
-                let lens = [(outer.len - i).min(STAGE / width), (inner.len - j).min(width)];
-                let staged = if crossed { [1, lens[0] as isize] } else { [lens[1] as isize, 1] };
-                let [a, b] = [size_of::<A>(), size_of::<B>()].map(|size| size as isize);
-                let axes = [outer, inner];
-                let mut inward = [0, 1].map(|k| Move { len: lens[k], to: staged[k] * a, from: axes[k].from });
-                let outward = [0, 1].map(|k| Move { len: lens[k], to: axes[k].to, from: staged[k] * b });
-                if crossed {
-                    inward.reverse();
-                }
-                let used = ..lens[0] * lens[1];
-                // SAFETY: the caller's, and the piece fits the stage.
-                unsafe {
-                    let stage = source.as_mut_ptr().cast();
-                    move_planes(Ends { to: stage, from }, [Move::ONCE, inward[0], inward[1]], a as usize);
-                    change(&source[used], &mut target[used]);
-                    let stage = target.as_ptr().cast();
-                    move_planes(Ends { to, from: stage }, [Move::ONCE, outward[0], outward[1]], b as usize);
-                }
-            }
-        }
     }
 }
 

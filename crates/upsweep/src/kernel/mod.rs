@@ -8,6 +8,7 @@ mod elementary;
 mod environment;
 mod exponents;
 pub mod gemm;
+mod halves;
 pub mod logits;
 mod lookahead;
 mod magnitudes;

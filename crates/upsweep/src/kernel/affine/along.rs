@@ -8,9 +8,9 @@ use super::singly::{self, one_by_one};
 use super::{Kernels, Numbers, Stepping};
 use crate::algebra::power_of_two;
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::pairs::{LOCKSTEP, Pairs, SPAN, Steps, WHOLE, for_each_line};
+use crate::kernel::pairs::{LOCKSTEP, Pairs, SPAN, Spans, Steps, WHOLE, for_each_line};
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::{Real, splat};
+use crate::kernel::vector::Real;
 use crate::kernel::views::Runs;
 use crate::kernel::{Along, Lookahead, Tile, Tiles};
 use crate::layout::Course;
@@ -121,29 +121,22 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
         let (maps, mut s) = (pairs.compose(x, g), *state);
         let states = pairs.states(&mut s, &maps, (x, g), course.shows_before());
 
-        let mut total = s.abs();
-        for k in 0..N {
-            total += states[k].0.abs() + states[k].1.abs();
+        // A state that has left the range is not finite once it is rounded.
+        let (spans, mut poison) = (pairs.join::<T, N>(states), T::narrow([s; 2]) * T::zero());
+        spoil::<S, T, N>(&mut poison, spans);
+        let mut gradients = spans;
+        if runs.gradients.is_some() {
+            gradients = pairs.times::<T, N>(runs.prefixes(simd, steps, T::zero()), states);
+            spoil::<S, T, N>(&mut poison, gradients);
         }
-        if !total.simd_le(pairs.splat(T::max_value().into())).all_true() || (GATED && !range.are_within(TAME))
-        {
+        if poison.is_nan().any_true() || (GATED && !range.are_within(TAME)) {
             return false;
         }
         if let Some(out) = runs.gradients {
-            let gradients = pairs.times::<T, N>(runs.prefixes(simd, steps, T::zero()), states);
-            let mut poison: T::Line<S> = splat(simd, 0.0);
-            for_each_line::<S, T, N>(
-                gradients,
-                #[inline(always)]
-                |line| poison = line.mul_add(T::zero(), poison),
-            );
-            if poison.is_nan().any_true() {
-                return false;
-            }
             out.store::<S, N>(steps, gradients);
         }
         if let Some(out) = runs.states {
-            let (spans, restarts) = (pairs.join::<T, N>(states), course.exclusive && !course.backward);
+            let restarts = course.exclusive && !course.backward;
             out.store::<S, N>(
                 steps,
                 if restarts { runs.restarted(simd, steps, spans, T::zero()) } else { spans },
@@ -156,4 +149,14 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
         *state = s;
         true
     }
+}
+
+/// Makes `poison` NaN if any of `spans` is not finite.
+#[inline(always)]
+fn spoil<S: Simd, T: Real, const N: usize>(poison: &mut T::Line<S>, spans: Spans<S, T, N>) {
+    for_each_line::<S, T, N>(
+        spans,
+        #[inline(always)]
+        |line| *poison = line.mul_add(T::zero(), *poison),
+    );
 }
