@@ -4,7 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find crates -name '*.rs' -o -name '*.cuh' -o -name Cargo.toml) Cargo.toml Cargo.lock
 GPU_CRATES := --locked -p upsweep-gpu -p upsweep-burn --features upsweep-gpu/cuda,upsweep-burn/wgpu
-VIA := $(BIN)/pytest -n 2 --hypothesis-profile brief --via
+# Idle threads must not spin while another worker needs their core.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+VIA := $(PYTEST) --hypothesis-profile brief --via
 NVRTC = $(shell $(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/lib
 
 .PHONY: demo test test-gpu test-cuda valgrind lint bench bench-models sweep bench-gpu clean
@@ -16,7 +18,7 @@ demo: .venv/built .venv/group-demo
 test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
-	$(BIN)/pytest -n 2
+	$(PYTEST)
 	$(VIA) composed -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
 	$(VIA) jax -k "jax and not avx2 and not sse2" --ignore tests/test_jax.py
 

@@ -118,7 +118,11 @@ def routed(name):
             yield
         jax.clear_caches()
     else:
-        with mock.patch.object(torch.Tensor, "is_cpu", False) if name == "composed" else nullcontext():
+        with (
+            mock.patch.object(torch.Tensor, "is_cpu", property(lambda _: False))
+            if name == "composed"
+            else nullcontext()
+        ):
             yield
 
 

@@ -60,7 +60,6 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
 #[derive(Clone, Copy)]
 struct Recurrence<S, const REVERSE: bool, const GATED: bool>(Pairs<S, REVERSE>, Course);
 
-#[expect(clippy::needless_range_loop, reason = "each loop is one instruction of every span")]
 impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GATED> {
     #[inline(always)]
     fn run<T: Real>(
