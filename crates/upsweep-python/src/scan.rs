@@ -41,7 +41,7 @@ const ROUTES: [(&str, Route); 2] = [("recurrence", Route::Recurrence), ("layers"
 const FLAGS: [(&str, bool); 2] = [("False", false), ("True", true)];
 
 /// An operation with those of its options that are not arrays.
-#[pyclass(frozen, eq, hash, str, skip_from_py_object, module = "upsweep._native")]
+#[pyclass(frozen, eq, hash, str, module = "upsweep._native")]
 #[derive(Clone, Copy, PartialEq)]
 pub struct Scan {
     #[pyo3(get)]
