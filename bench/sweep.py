@@ -23,7 +23,7 @@ NUMBERS = ["cumprod", "cumsum", "linear_scan", "logcumsumexp", "entropy"]
 MATRICES = ["cummatmul", "chain_matmul", "matrix_scan"]
 LAYOUTS = {
     "by rows": np.asarray,
-    "by columns": np.asfortranarray,
+    "by columns": lambda x: x.copy("F"),
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2] if x.ndim else x,
 }
 

@@ -116,6 +116,7 @@ def the_promises_cross_ranks(world):
             [1, 0, 0, 0, 0, 0, 0],
         ),
         (partial(upsweep.linear_scan, b=0.0), [1, big, big, big, big, big, 1], [1, 0, 0, 0, 0, 0, 0]),
+        (partial(upsweep.linear_scan, b=0.0, initial=1 / big), [1, 1, 1, 1, big, big, 1], [0] * 6 + [2**-99]),
         (upsweep.logcumsumexp, [-inf, -inf, -inf, -inf, 3e4, 3e4, nan], [1, 1, 1, 1, 1, 1, 0]),
         (upsweep.entropy, [-inf, -inf, -inf, 0, -inf, -50, -inf], 1),
         (upsweep.entropy, [2.0**25] * 6 + [2.0**25 - 4], 1),

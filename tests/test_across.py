@@ -167,3 +167,18 @@ def test_a_summary_is_the_last_state(case, scaled):
         return y, *torch.autograd.grad(y, [x for x in point if x is not None], torch.ones_like(y))
 
     torch.testing.assert_close(passes(True), passes(False), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("gate", "start"), [(2.0**-110, 2.0**120), (2.0**110, 2.0**-120), (2.0**-126, 1), (0, 1)]
+)
+def test_gates_whose_product_does_not_fit_cross_devices_in_single_precision(gate, start):
+    with jax.enable_x64(False):
+        gates, scan = (
+            jnp.array([gate, gate, 1, 1], "float32"),
+            partial(upsweep.linear_scan, b=0.0, initial=start),
+        )
+        specs = {"in_specs": jax.P("time"), "out_specs": jax.P("time")}
+        split = jax.shard_map(lambda a: scan(a, across="time"), mesh=mesh_of({"time": 2}), **specs)
+        np.testing.assert_array_equal(jax.jit(split)(gates), scan(gates))
+        assert jnp.isfinite(jax.jit(jax.grad(lambda a: split(a)[-1] * 2.0**-100))(gates)).all()

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from .._native import Scan
 from . import algebras
 from .axes import INPUTS, Axes, Point, Run
-from .powers import largest_exponent, thirds
+from .powers import largest_exponent, ldexp, thirds
 
 # A product's carry enters its slice as so many more factors, each a power of two.
 CARRY_STEPS = 32
@@ -131,9 +131,21 @@ class _Slice(Axes):
         side = "left" if self.scan.left or self.scan.name == "matrix_scan" else "right"
         whole = self.scan.replace(name="scaled_" * self.scales + name, last=not self.factor_rank, side=side)
         every_step = xp.broadcast_to(a, (*a.shape[:time], steps, *a.shape[time + 1 :]))
+        if self.scales and self.scan.name == "linear_scan" and not xp.is_complex(a):
+            return self._gates_product(whole.replace(exclusive=False), every_step)
         mantissa, exponent = self._run(whole.replace(exclusive=False), every_step)
         lanes = mantissa.shape[: mantissa.ndim - self.factor_rank]
         return [mantissa, xp.full(lanes, 0, xp.integer(), a) if exponent is None else exponent]
+
+    def _gates_product(self, scaled: Scan, gates: Any) -> list[Any]:
+        """A plain product has a far quicker gradient, and reaches as far as can matter to a finite state."""
+        xp, most = self.xp, largest_exponent(gates.dtype)
+        mantissa, exponent = self._run(scaled, xp.detach(gates))
+        matters, is_huge = (abs(exponent) > most // 2) & (exponent > -3 * most), exponent > 2 * most
+        apart = xp.where(matters, xp.clip(exponent, -most, most), 0)
+        start, shift = xp.power_of_two(-apart, gates.dtype), xp.where(is_huge, 0, apart - exponent)
+        product = self._run(scaled.replace(name="cumprod"), gates, None, start)[0]
+        return [ldexp(xp, xp.cast(xp.where(is_huge, mantissa, product), self.wide), shift), exponent]
 
     def _as_steps(self, summary: Sequence[Any]) -> tuple[Any, Any]:
         """The inputs of a scan over the ranks. A product that need not fit its type takes three steps."""
