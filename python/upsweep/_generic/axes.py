@@ -31,6 +31,11 @@ def named(point: Point, **others: Any) -> dict[str, Any]:
     return {slot: v for slot, v in (*zip(POINT, point, strict=True), *others.items()) if v is not None}
 
 
+def point_of(arrays: Arrays) -> Point:
+    """The inverse of `named`."""
+    return [arrays.get(slot) for slot in POINT]
+
+
 def results_of(scan: Scan) -> tuple[str, ...]:
     """The slots that its forward pass fills."""
     return ("output", "exponent") if scan.scaled else ("output",)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._native import Scan
-from .axes import INPUTS, POINT, Arrays, Axes, Form, sum_to
+from .axes import INPUTS, Arrays, Axes, Form, point_of, sum_to
 
 Pass = Callable[[Scan, Arrays], Sequence[Any]]
 
@@ -17,7 +17,7 @@ def mapped(
     size = next(iter(examples.values())).shape[0]
     forms = {slot: Form(tuple(v.shape), v.dtype) for slot, v in arrays.items()}
     forms |= {slot: Form(tuple(v.shape[1:]), v.dtype) for slot, v in examples.items()}
-    axes = Axes(xp, scan, [forms.get(slot) for slot in POINT])
+    axes = Axes(xp, scan, point_of(forms))
     if "offsets" in along:
         if size == 0:
             shapes = map(axes.form, results)

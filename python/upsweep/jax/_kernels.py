@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from .. import _native, _settings
 from .._generic import devices
-from .._generic.axes import DIRECTION, POINT, Arrays, Axes
+from .._generic.axes import DIRECTION, Arrays, Axes, point_of
 from .._native import Scan
 from . import _sharded, _xp
 
@@ -26,7 +26,7 @@ def run(
 ) -> Sequence[Any]:
     """`context` is that of the lowering, which says how the program is spread over devices."""
     launch = partial(_sharded.partitioned, _call, context)
-    point, is_backward = [arrays.get(slot) for slot in POINT], "grad" in arrays
+    point, is_backward = point_of(arrays), "grad" in arrays
     if platform == "cpu" and not is_backward:
         return launch(scan, arrays, results)
     if platform == "cpu":
@@ -50,7 +50,7 @@ def _conjugates(gradients: Sequence[Any]) -> list[Any]:
 
 
 def _call(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Any]:
-    forms = list(map(Axes(_xp, scan, [arrays.get(slot) for slot in POINT]).form, results))
+    forms = list(map(Axes(_xp, scan, point_of(arrays)).form, results))
 
     def long_type(dtype: Any) -> Any:
         return jnp.dtype("int64") if dtype.kind == "i" else dtype

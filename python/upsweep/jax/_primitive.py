@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from .._generic import rules
-from .._generic.axes import DIRECTION, INPUTS, POINT, Arrays, Axes, Point, named, results_of
+from .._generic.axes import DIRECTION, INPUTS, POINT, Arrays, Axes, Point, named, point_of, results_of
 from .._generic.batching import mapped
 from .._native import Scan
 from . import _kernels, _xp
@@ -36,7 +36,7 @@ def _bind(kind: str, scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequ
 
 
 def _definition(kind: str, scan: Scan, arrays: Arrays, results: Sequence[str]) -> list[Any]:
-    point, direction = ([arrays.get(slot) for slot in slots] for slots in (POINT, DIRECTION))
+    point, direction = point_of(arrays), [arrays.get(slot) for slot in DIRECTION]
     if kind == "tangent":
         return [rules.tangent(_xp, forward, scan, point, direction)]
     curved = rules.curvature(_xp, forward, scan, point, arrays["grad"], direction)
@@ -45,7 +45,7 @@ def _definition(kind: str, scan: Scan, arrays: Arrays, results: Sequence[str]) -
 
 def _types(*operands: Any, kind: str, scan: Scan, slots: Sequence[str], results: Sequence[str]) -> list[Any]:
     arrays, like = dict(zip(slots, operands, strict=True)), operands[0]
-    forms = map(Axes(_xp, scan, [arrays.get(slot) for slot in POINT]).form, results)
+    forms = map(Axes(_xp, scan, point_of(arrays)).form, results)
     whole = like.sharding.update(spec=jax.P())
     return [like.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole) for shape, dtype in forms]
 

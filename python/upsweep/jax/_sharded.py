@@ -12,7 +12,7 @@ from jax import lax
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 from jax.sharding import NamedSharding
 
-from .._generic.axes import POINT, Arrays, Axes, Point, Run, named, results_of
+from .._generic.axes import Arrays, Axes, Point, Run, named, point_of, results_of
 from .._native import Scan
 from . import _xp
 
@@ -97,7 +97,7 @@ def partitioned(
     """Where XLA chooses the shardings, it is told how a call of our handler may be split."""
     if getattr(context, "num_devices", 1) == 1:
         return call(scan, arrays, results)
-    axes = Axes(_xp, scan, [arrays.get(slot) for slot in POINT])
+    axes = Axes(_xp, scan, point_of(arrays))
     given = [(slot, v.shape) for slot, v in arrays.items()]
     made = [(slot, axes.form(slot).shape) for slot in results]
 

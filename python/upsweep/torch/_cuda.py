@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _settings
 from .._generic import devices
-from .._generic.axes import DIRECTION, INPUTS, POINT, SLOTS, Arrays, Point, named
+from .._generic.axes import DIRECTION, INPUTS, SLOTS, Arrays, Point, named, point_of
 from .._native import Outline, Plan, Scan
 from ._tensors import INEXACT
 
@@ -34,7 +34,7 @@ def launcher(like: Tensor) -> devices.Launch:
 
 
 def _launch(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Tensor]:
-    x, outline = arrays["x"], _outline(scan, [arrays.get(slot) for slot in POINT])
+    x, outline = arrays["x"], _outline(scan, point_of(arrays))
     if "grad" in arrays:
         made = [arrays[slot[1:]].new_empty(arrays[slot[1:]].shape) for slot in results]
         wanted = [slot in results for slot in DIRECTION]
