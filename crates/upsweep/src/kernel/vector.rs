@@ -22,10 +22,6 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
     fn narrow<S: Simd>(halves: [f64x8<S>; 2]) -> Self::Line<S>;
-
-    /// The even and the odd ones of the first 16 elements, widened.
-    fn unzip<S: Simd>(lines: [Self::Line<S>; 2]) -> (f64x8<S>, f64x8<S>);
-    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [Self::Line<S>; 2];
 }
 
 impl Real for f32 {
@@ -48,21 +44,6 @@ impl Real for f32 {
     fn narrow<S: Simd>([low, high]: [f64x8<S>; 2]) -> f32x16<S> {
         low.narrow(high)
     }
-
-    /// Shuffling the narrow numbers takes half the instructions.
-    #[inline(always)]
-    fn unzip<S: Simd>([line, _]: [f32x16<S>; 2]) -> (f64x8<S>, f64x8<S>) {
-        let (low, high) = line.split();
-        let (even, odd) = low.deinterleave(high);
-        even.combine(odd).widen()
-    }
-
-    #[inline(always)]
-    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [f32x16<S>; 2] {
-        let (even, odd) = even.narrow(odd).split();
-        let (low, high) = even.interleave(odd);
-        [low.combine(high); 2]
-    }
 }
 
 impl Real for f64 {
@@ -84,16 +65,6 @@ impl Real for f64 {
     #[inline(always)]
     fn narrow<S: Simd>([line, _]: [f64x8<S>; 2]) -> f64x8<S> {
         line
-    }
-
-    #[inline(always)]
-    fn unzip<S: Simd>([low, high]: [f64x8<S>; 2]) -> (f64x8<S>, f64x8<S>) {
-        low.deinterleave(high)
-    }
-
-    #[inline(always)]
-    fn zip<S: Simd>(even: f64x8<S>, odd: f64x8<S>) -> [f64x8<S>; 2] {
-        even.interleave(odd).into()
     }
 }
 
@@ -167,10 +138,7 @@ pub unsafe fn store_start<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V, bytes
             fearless_simd::Level::Avx512(_) => {
                 x86::_mm512_mask_storeu_ps(to.cast(), x86::mask_16(bytes), x86::_mm512_loadu_ps(from.cast()));
             }
-            #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Avx2(_) => {
-                x86::_mm256_maskstore_ps(to.cast(), x86::mask_8(bytes), x86::_mm256_loadu_ps(from.cast()));
-            }
+            // AVX2 has a masked store too, but on AMD's cores it takes as long as twelve plain ones.
             _ => copy_words(to, from.cast(), bytes),
         }
     }
@@ -269,13 +237,23 @@ fn piece_of<S: Simd>(piece: usize, bytes: usize) -> (usize, usize) {
     (offset, bytes.saturating_sub(offset).min(S::u8s::LEN))
 }
 
-/// Copies up to four words, without a call to `memcpy`.
+/// Copies up to eight words in two pieces, which may overlap, without a call to `memcpy`.
 #[inline(always)]
 unsafe fn copy_words(to: *mut u8, from: *const u8, bytes: usize) {
-    for offset in [0, 4, 8, 12] {
-        if offset < bytes {
-            // SAFETY: the caller's.
-            unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), 4) };
+    #[inline(always)]
+    unsafe fn ends<const SIZE: usize>(to: *mut u8, from: *const u8, bytes: usize) {
+        for offset in [0, bytes - SIZE] {
+            // SAFETY: the caller's, and there are at least `SIZE` bytes.
+            unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), SIZE) };
+        }
+    }
+    // SAFETY: the caller's.
+    unsafe {
+        match bytes {
+            16.. => ends::<16>(to, from, bytes),
+            8.. => ends::<8>(to, from, bytes),
+            4.. => ends::<4>(to, from, 4),
+            _ => {}
         }
     }
 }

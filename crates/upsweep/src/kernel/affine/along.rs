@@ -1,22 +1,24 @@
-//! Real recurrences that are contiguous in time, 16 steps at once.
+//! Real recurrences that are contiguous in time, eight steps at once.
 //!
 //! Steps are regrouped only where that stays in range. Elsewhere they are taken one by one.
+
+use std::ops::Range;
 
 use fearless_simd::{f64x8, prelude::*};
 
 use super::singly::{self, one_by_one};
 use super::{Kernels, Numbers, Stepping};
 use crate::algebra::power_of_two;
+use crate::kernel::doubling::Doubling;
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::pairs::{LOCKSTEP, Pairs, SPAN, Spans, Steps, WHOLE, for_each_line};
+use crate::kernel::runs::{Runs, SPAN};
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::Real;
-use crate::kernel::views::Runs;
+use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Along, Lookahead, Tile, Tiles};
 use crate::layout::Course;
 
-/// A span of factors that are zero or within this ratio of 1 multiplies out without underflow.
-const TAME: f64 = power_of_two(60);
+/// Eight factors that are zero or within this ratio of 1 multiply out without underflow.
+const TAME: f64 = power_of_two(120);
 
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     const PARTS: usize = 1;
@@ -27,9 +29,9 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
                 state.0[0][0] = one_by_one([state.0[0][0], 0.0], tiles, group, 0..tiles.steps, how)[0];
             }
         } else if tiles.factors.is_some() || tiles.keep.is_some() {
-            vectorized!(simd => Recurrence::<_, REVERSE, true>(Pairs(simd), how.course).run(states, None, tiles));
+            vectorized!(simd => Recurrence::<_, REVERSE, true>(simd, how.course).run(states, None, tiles));
         } else {
-            vectorized!(simd => Recurrence::<_, REVERSE, false>(Pairs(simd), how.course).run(states, None, tiles));
+            vectorized!(simd => Recurrence::<_, REVERSE, false>(simd, how.course).run(states, None, tiles));
         }
     }
 
@@ -41,9 +43,9 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
         _: &mut Lookahead,
     ) {
         if tiles.factors.is_some() {
-            vectorized!(simd => Recurrence::<_, REVERSE, true>(Pairs(simd), course).run(states, Some(scales), &tiles.inputs()));
+            vectorized!(simd => Recurrence::<_, REVERSE, true>(simd, course).run(states, Some(scales), &tiles.inputs()));
         } else {
-            vectorized!(simd => Recurrence::<_, REVERSE, false>(Pairs(simd), course).run(states, None, &tiles.inputs()));
+            vectorized!(simd => Recurrence::<_, REVERSE, false>(simd, course).run(states, None, &tiles.inputs()));
         }
     }
 
@@ -58,7 +60,10 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
 
 /// Unless `GATED`, every factor is 1.
 #[derive(Clone, Copy)]
-struct Recurrence<S, const REVERSE: bool, const GATED: bool>(Pairs<S, REVERSE>, Course);
+struct Recurrence<S, const REVERSE: bool, const GATED: bool>(S, Course);
+
+/// Where the states and the gradients of a span wait until they are known to be right.
+type Results<S, T> = [[<T as Real>::Line<S>; SPAN / 8]; 2];
 
 impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GATED> {
     #[inline(always)]
@@ -68,94 +73,90 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
         mut scales: Option<&mut [Numbers]>,
         tiles: &Tiles<Along<T, REVERSE>>,
     ) {
-        let Self(pairs, course) = self;
-        for group in pairs.in_memory_order(states.len()) {
-            let (runs, mut s) = (tiles.runs(group), pairs.splat(states[group].0[0][0]));
-            let mut scale = scales.as_ref().map_or(0.0, |scales| scales[group].0[0][0]);
-            for start in (0..tiles.steps).step_by(WHOLE) {
-                let len = (tiles.steps - start).min(WHOLE);
-                // The usual call has a constant length.
-                let done = match len {
-                    WHOLE => self.cross::<T, LOCKSTEP>(&mut s, &mut scale, runs, (start, WHOLE)),
-                    ..=SPAN => self.cross::<T, 1>(&mut s, &mut scale, runs, (start, len)),
-                    _ => self.cross::<T, LOCKSTEP>(&mut s, &mut scale, runs, (start, len)),
+        let mut results = [[splat(self.0, 0.0); _]; _];
+        for group in tiles.in_memory_order() {
+            let runs = tiles.runs(group);
+            let runs = if GATED { runs } else { Runs { factors: None, keep: None, gradients: None, ..runs } };
+            let mut carry =
+                [states[group].0[0][0], scales.as_ref().map_or(0.0, |scales| scales[group].0[0][0])];
+            for start in (0..tiles.steps).step_by(SPAN) {
+                let span = start..tiles.steps.min(start + SPAN);
+                let crossed = match span.len() {
+                    SPAN => self.cross::<T, true>(carry, runs, &span, &mut results),
+                    _ => self.cross::<T, false>(carry, runs, &span, &mut results),
                 };
-                if !done {
-                    let after = one_by_one(
-                        [s[0], scale],
-                        tiles,
-                        group,
-                        start..start + len,
-                        Stepping::in_order(course),
-                    );
-                    (s, scale) = (pairs.splat(after[0]), after[1]);
-                }
+                carry = crossed
+                    .unwrap_or_else(|| one_by_one(carry, tiles, group, span, Stepping::in_order(self.1)));
             }
-            states[group].0[0][0] = s[0];
+            states[group].0[0][0] = carry[0];
             if let Some(scales) = &mut scales {
-                scales[group].0[0][0] = scale;
+                scales[group].0[0][0] = carry[1];
             }
         }
     }
 
-    /// Crosses up to `N` spans, or returns false, with nothing written, if that left the range.
+    /// Takes a state across a span, and if no states are written, a scale too.
+    /// Returns nothing, with nothing written, if that left the range.
     #[inline(always)]
-    fn cross<T: Real, const N: usize>(
+    fn cross<T: Real, const WHOLE: bool>(
         self,
-        state: &mut f64x8<S>,
-        scale: &mut f64,
+        carry: [f64; 2],
         runs: Runs<T, REVERSE>,
-        steps: Steps,
-    ) -> bool {
-        let (Self(pairs, course), simd) = (self, self.0.0);
-        let runs = if GATED { runs } else { Runs { factors: None, keep: None, gradients: None, ..runs } };
-        let (mut range, dropped) = (Magnitudes::new(simd), course.backward && course.exclusive);
-        let (x, g) = runs.maps::<S, N>(
-            pairs,
-            steps,
-            dropped,
+        span: &Range<usize>,
+        [states, gradients]: &mut Results<S, T>,
+    ) -> Option<[f64; 2]> {
+        let (Self(simd, course), mut range) = (self, Magnitudes::new(self.0));
+        runs.inspect::<S, WHOLE>(
+            simd,
+            runs.factors,
+            span,
             #[inline(always)]
             |line| range.include(line),
         );
-        let (maps, mut s) = (pairs.compose(x, g), *state);
-        let states = pairs.states(&mut s, &maps, (x, g), course.shows_before());
+        if GATED && !range.are_within(TAME) {
+            return None;
+        }
 
-        // A state that has left the range is not finite once it is rounded.
-        let (spans, mut poison) = (pairs.join::<T, N>(states), T::narrow([s; 2]) * T::zero());
-        spoil::<S, T, N>(&mut poison, spans);
-        let mut gradients = spans;
-        if runs.gradients.is_some() {
-            gradients = pairs.times::<T, N>(runs.prefixes(simd, steps, T::zero()), states);
-            spoil::<S, T, N>(&mut poison, gradients);
+        let (mut s, mut scale) = (f64x8::splat(simd, carry[0]), f64x8::splat(simd, carry[1]));
+        let (mut doubling, mut poison) =
+            (Doubling::<S, REVERSE>::new(simd), splat::<S, T::Line<S>>(simd, 0.0));
+        runs.for_each_line::<WHOLE>(
+            span,
+            #[inline(always)]
+            |at| {
+                let (maps, mut shown) = (runs.maps(simd, at, course.backward && course.exclusive), [s; 2]);
+                for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+                    let maps = doubling.next(maps[half]);
+                    let next = maps.apply(s);
+                    shown[half] = Doubling::<S, REVERSE>::advance(&mut s, next, course.shows_before());
+                    if runs.states.is_none() {
+                        scale *= maps.scale;
+                    }
+                }
+                if runs.gradients.is_some() {
+                    gradients[at.index] = runs.times_prefixes(simd, at, shown, 0.0);
+                    poison = gradients[at.index].mul_add(T::zero(), poison);
+                }
+                if runs.states.is_some() {
+                    let restarts = course.exclusive && !course.backward;
+                    states[at.index] =
+                        T::narrow(if restarts { runs.restarted(simd, at, shown, 0.0) } else { shown });
+                }
+            },
+        );
+        // A state that is not finite leaves none after it in its element that is.
+        if !s.is_finite().all_true() || poison.is_nan().any_true() {
+            return None;
         }
-        if poison.is_nan().any_true() || (GATED && !range.are_within(TAME)) {
-            return false;
-        }
-        if let Some(out) = runs.gradients {
-            out.store::<S, N>(steps, gradients);
-        }
-        if let Some(out) = runs.states {
-            let restarts = course.exclusive && !course.backward;
-            out.store::<S, N>(
-                steps,
-                if restarts { runs.restarted(simd, steps, spans, T::zero()) } else { spans },
-            );
-        } else {
-            for k in 0..N {
-                *scale *= pairs.last(maps.scale[k])[0];
+        for (out, lines) in [(runs.gradients, &*gradients), (runs.states, &*states)] {
+            if let Some(out) = out {
+                runs.for_each_line::<WHOLE>(
+                    span,
+                    #[inline(always)]
+                    |at| out.store(at, lines[at.index]),
+                );
             }
         }
-        *state = s;
-        true
+        Some([Doubling::<S, REVERSE>::last(s), Doubling::<S, REVERSE>::last(scale)])
     }
-}
-
-/// Makes `poison` NaN if any of `spans` is not finite.
-#[inline(always)]
-fn spoil<S: Simd, T: Real, const N: usize>(poison: &mut T::Line<S>, spans: Spans<S, T, N>) {
-    for_each_line::<S, T, N>(
-        spans,
-        #[inline(always)]
-        |line| *poison = line.mul_add(T::zero(), *poison),
-    );
 }

@@ -227,7 +227,8 @@ fn pull_back<S: Simd, T: Real>(
                     let y = if starts { one } else { prefixes.load(simd) };
                     let [low, high] = T::widen(y);
                     let gradient = T::narrow([low * s[0], high * s[1]]);
-                    watch.gradient(y, gradient);
+                    watch.prefix(y);
+                    watch.gradient(gradient);
                     out.store(gradient);
                 }
                 watch.factors.include(x);

@@ -1,43 +1,83 @@
-//! Products of numbers that are contiguous in time, 16 steps at once.
+//! Products of numbers that are contiguous in time, eight steps at once.
+
+use std::ops::Range;
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::{Adjoints, Kernels, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
+use crate::kernel::doubling::{Doubling, Maps};
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::pairs::{LOCKSTEP, Maps, Pairs, SPAN, Span, Steps, WHOLE, for_each_line};
+use crate::kernel::runs::{Place, Run, Runs, SPAN};
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::Real;
-use crate::kernel::views::Runs;
+use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Along, Exponents, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
-/// Factors are tame if they are zero, or so near 1 that those in lockstep multiply to within
+/// Factors are tame if they are zero, or so near 1 that those of a span multiply to within
 /// 2 to this power or its negative.
 const REACH: usize = 960;
+const SHORT_SPAN: usize = 16;
 
 /// A product with an exponent up to this stays in the range of `f64` across tame factors.
 const NEAR: i64 = 60;
+
+/// A product as a `value` that is zero or near 1, and an exponent that is kept `apart`.
+#[derive(Clone, Copy)]
+struct Carry {
+    value: f64,
+    apart: i64,
+    /// Two factors reach any exponent that can matter, and the first leaves the range only if both do.
+    powers: [f64; 2],
+}
+
+impl Carry {
+    #[inline(always)]
+    fn new(y: Scaled) -> Self {
+        if y.exponent.abs() <= NEAR {
+            return Self { value: y.mantissa * power_of_two(y.exponent), apart: 0, powers: [1.0; 2] };
+        }
+        let half = (y.exponent / 2).clamp(-1023, 1023);
+        let powers = [power_of_two(half), power_of_two((y.exponent - half).clamp(-1023, 1023))];
+        Self { value: y.mantissa, apart: y.exponent, powers }
+    }
+
+    #[inline(always)]
+    fn with(self, value: f64) -> Self {
+        match (power_of_two(-NEAR)..power_of_two(NEAR)).contains(&value.abs()) {
+            true => Self { value, ..self },
+            false => Self::new(Scaled::new(value, self.apart)),
+        }
+    }
+
+    #[inline(always)]
+    fn scaled(self) -> Scaled {
+        Scaled::new(self.value, self.apart)
+    }
+}
 
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
         match tiles.keep {
             _ if tiles.exponents.is_some() => {
-                vectorized!(simd => Pairs(simd).forward::<T, false, true>(products, tiles, exclusive))
+                vectorized!(simd => multiply::<_, T, REVERSE, false, true>(simd, products, tiles, exclusive))
             }
-            Some(_) => vectorized!(simd => Pairs(simd).forward::<T, true, false>(products, tiles, exclusive)),
-            None if tiles.states.is_none() => {
-                vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, &Tiles { states: None, ..*tiles }, false))
+            Some(_) => {
+                vectorized!(simd => multiply::<_, T, REVERSE, true, false>(simd, products, tiles, exclusive))
             }
-            None if exclusive => {
-                vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, tiles, true))
+            None => {
+                vectorized!(simd => multiply::<_, T, REVERSE, false, false>(simd, products, tiles, exclusive))
             }
-            None => vectorized!(simd => Pairs(simd).forward::<T, false, false>(products, tiles, false)),
         }
     }
 
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
-        vectorized!(simd => Pairs(simd).backward(adjoints, tiles, exclusive));
+        match tiles.keep {
+            Some(_) => {
+                vectorized!(simd => pull_back::<_, T, REVERSE, true>(simd, adjoints, tiles, exclusive))
+            }
+            None => vectorized!(simd => pull_back::<_, T, REVERSE, false>(simd, adjoints, tiles, exclusive)),
+        }
     }
 
     fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
@@ -53,214 +93,200 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     }
 }
 
-#[expect(clippy::needless_range_loop, reason = "each loop is one instruction of every span")]
-impl<S: Simd, const REVERSE: bool> Pairs<S, REVERSE> {
-    #[inline(always)]
-    fn forward<T: Real, const RESTARTS: bool, const SCALED: bool>(
-        self,
-        products: &mut [Products],
-        tiles: &Tiles<Along<T, REVERSE>>,
-        exclusive: bool,
-    ) {
-        let steps = tiles.steps;
-        for group in self.in_memory_order(products.len()) {
-            let (products, runs) = (&mut products[group], tiles.runs(group));
-            let runs = (runs, tiles.exponents.filter(|_| SCALED).map(|exponents| (exponents, group)));
-            let (mut y, mut start) = (products.get(0), 0);
-            while start < steps {
-                let len = (steps - start).min(WHOLE);
-                // The usual call has a constant length.
-                let done = match len {
-                    WHOLE => self.multiply::<T, RESTARTS, LOCKSTEP>(&mut y, runs, (start, WHOLE), exclusive),
-                    _ if RESTARTS || len <= SPAN => false,
-                    _ => self.multiply::<T, RESTARTS, LOCKSTEP>(&mut y, runs, (start, len), exclusive),
-                };
-                let end = start + len;
-                start = if done { end } else { start };
-                while start < end {
-                    let len = (end - start).min(SPAN);
-                    if !self.multiply::<T, RESTARTS, 1>(&mut y, runs, (start, len), exclusive) {
-                        products.set(0, y);
-                        products.multiply_scaled(tiles, group, start..start + len, exclusive);
-                        y = products.get(0);
-                    }
-                    start += len;
-                }
-            }
-            products.set(0, y);
-        }
-    }
-
-    /// Crosses up to `N` spans, or returns false, with nothing written, if that might leave the range.
-    #[inline(always)]
-    fn multiply<T: Real, const RESTARTS: bool, const N: usize>(
-        self,
-        y: &mut Scaled,
-        (runs, exponents): (Runs<T, REVERSE>, Option<(Exponents, usize)>),
-        steps: Steps,
-        exclusive: bool,
-    ) -> bool {
-        let zero = self.splat(0.0);
-        let (factors, mut range) =
-            (runs.factors().load::<S, N>(self.0, steps, T::one()), Magnitudes::new(self.0));
-        for_each_line::<S, T, N>(
-            factors,
-            #[inline(always)]
-            |line| range.include(line),
-        );
-        let (mut x, mut own) = (self.split::<T, N>(factors), [(zero, zero); N]);
-        // The first step of a sequence drops the state, and adds its factor instead.
-        if let (true, Some(keep)) = (RESTARTS, runs.keep) {
-            let starts = self.zeros::<T, N>(keep.load(self.0, steps, T::one()));
-            for k in 0..N {
-                let (first, second) = starts[k];
-                own[k] = (first.select(x[k].0, zero), second.select(x[k].1, zero));
-                x[k] = (first.select(zero, x[k].0), second.select(zero, x[k].1));
-            }
-        }
-        if !range.are_within(power_of_two((REACH / (N * SPAN)) as i64)) {
-            return false;
-        }
-
-        // What does not fit beside the factors is multiplied in last.
-        let apart = if y.exponent.abs() <= NEAR { 0 } else { y.exponent };
-        let mut total = self.splat(y.mantissa * power_of_two(y.exponent - apart));
-        let (maps, mut outputs, mut later) = (self.compose(x, own), [(zero, zero); N], zero);
-        if RESTARTS && apart == 0 {
-            std::mem::swap(&mut total, &mut later);
-        } else {
-            outputs = self.products(&mut total, &maps, x, exclusive);
-            if let Some((exponents, group)) = exponents {
-                for k in 0..N {
-                    outputs[k] = self.take_exponents(outputs[k], apart, (exponents, group), steps, k);
-                }
-            } else if apart != 0 && runs.states.is_some() {
-                // Two factors reach any exponent that can matter, and the first leaves the range
-                // only if both do.
-                let half = (apart / 2).clamp(-1023, 1023);
-                let rest = self.splat(power_of_two((apart - half).clamp(-1023, 1023)));
-                let half = self.splat(power_of_two(half));
-                for k in 0..N {
-                    outputs[k] = (outputs[k].0 * half * rest, outputs[k].1 * half * rest);
-                }
-            }
-        }
-        if RESTARTS {
-            let sums = self.states(&mut later, &maps, (x, own), exclusive);
-            for k in 0..N {
-                outputs[k] = (outputs[k].0 + sums[k].0, outputs[k].1 + sums[k].1);
-            }
-            // Zero does not drop an infinity or NaN.
-            if !(total[0] + later[0]).is_finite() {
-                return false;
-            }
-        }
-
-        if let Some(out) = runs.states {
-            let spans = self.join::<T, N>(outputs);
-            out.store::<S, N>(
-                steps,
-                if RESTARTS && exclusive { runs.restarted(self.0, steps, spans, T::one()) } else { spans },
-            );
-        }
-        let (value, exponent) = if later[0] == 0.0 { (total[0], apart) } else { (later[0], 0) };
-        *y = Scaled::new(value, exponent);
-        true
-    }
-
-    /// Writes the exponents of the `k`th span of `steps`, whose products lack `apart`. Returns the mantissas.
-    #[inline(always)]
-    fn take_exponents(
-        self,
-        (first, second): Span<S>,
-        apart: i64,
-        (exponents, group): (Exponents, usize),
-        (start, len): Steps,
-        k: usize,
-    ) -> Span<S> {
-        let apart = i64x8::splat(self.0, apart);
-        let (first, second) = (exponents.split(first, apart), exponents.split(second, apart));
-        let (low, high) = if REVERSE { second.1.interleave(first.1) } else { first.1.interleave(second.1) };
-        // A span that falls lies at the start of its vectors all the same.
-        let len = len.saturating_sub(k * SPAN).min(SPAN);
-        exponents.store([group, start + k * SPAN, 0], (Block::STEP, REVERSE), len, [low, high]);
-        (first.0, second.0)
-    }
-
-    /// Takes `total` across the spans of `maps`, as `states` would with no addends.
-    #[inline(always)]
-    fn products<const N: usize>(
-        self,
-        total: &mut f64x8<S>,
-        maps: &Maps<S, N>,
-        x: [Span<S>; N],
-        exclusive: bool,
-    ) -> [Span<S>; N] {
-        let mut products = x;
-        for k in 0..N {
-            let after = maps.scale[k] * *total;
-            let before = self.delay(1, after, *total);
-            products[k] = if exclusive { (before, before * x[k].0) } else { (before * x[k].0, after) };
-            *total *= self.last(maps.scale[k]);
-        }
-        products
-    }
-
-    #[inline(always)]
-    fn backward<T: Real>(self, adjoints: &mut [Adjoints], tiles: &Tiles<Along<T, REVERSE>>, exclusive: bool) {
-        let steps = tiles.steps;
-        for group in self.in_memory_order(adjoints.len()) {
-            let (adjoints, runs) = (&mut adjoints[group], tiles.runs(group));
-            let (mut s, mut watch) = (self.splat(adjoints.values[0][0]), Watch::<S, T>::new(self.0));
-            for whole in 0..steps / WHOLE {
-                self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, (whole * WHOLE, WHOLE), exclusive);
-            }
-            let rest = (steps - steps % WHOLE, steps % WHOLE);
-            match rest.1 {
-                0 => {}
-                1..=SPAN => self.pull_back::<T, 1>(&mut s, &mut watch, runs, rest, exclusive),
-                _ => self.pull_back::<T, LOCKSTEP>(&mut s, &mut watch, runs, rest, exclusive),
-            }
-            let s = s[0];
-            adjoints.values[0][0] = s;
-            adjoints.doubts.add(watch.doubts(
-                #[inline(always)]
-                |elements| (elements != 0).into(),
-            ));
-            adjoints.doubts.broken |= u64::from(!s.is_finite());
-        }
-    }
-
-    /// Crosses up to `N` spans.
-    #[inline(always)]
-    fn pull_back<T: Real, const N: usize>(
-        self,
-        s: &mut f64x8<S>,
-        watch: &mut Watch<S, T>,
-        runs: Runs<T, REVERSE>,
-        steps: Steps,
-        exclusive: bool,
-    ) {
-        let (x, g) = runs.maps::<S, N>(
-            self,
-            steps,
+#[inline(always)]
+fn multiply<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool, const SCALED: bool>(
+    simd: S,
+    products: &mut [Products],
+    tiles: &Tiles<Along<T, REVERSE>>,
+    exclusive: bool,
+) {
+    for group in tiles.in_memory_order() {
+        let (products, runs) = (&mut products[group], tiles.runs(group));
+        let lane = Lane::<S, T, REVERSE> {
+            simd,
+            runs: Runs {
+                factors: Some(runs.factors.expect("a product has factors")),
+                keep: runs.keep.filter(|_| RESTARTS),
+                ..runs
+            },
+            exponents: tiles.exponents.filter(|_| SCALED).map(|exponents| (exponents, group)),
             exclusive,
-            #[inline(always)]
-            |line| watch.factors.include(line),
-        );
-        let adjoints = self.states(s, &self.compose(x, g), (x, g), true);
-        for k in 0..N {
-            watch.adjoints[0].include(adjoints[k].0);
-            watch.adjoints[1].include(adjoints[k].1);
+        };
+        let (mut y, mut start, mut careful) = (Carry::new(products.get(0)), 0, 0);
+        while start < tiles.steps {
+            // A span that is not tame is taken again in short ones, which allow more.
+            let longest = if start < careful { SHORT_SPAN } else { SPAN };
+            let span = start..tiles.steps.min(start + longest);
+            let crossed = match span.len() {
+                SPAN => lane.multiply::<true, RESTARTS>(y, &span),
+                _ => lane.multiply::<false, RESTARTS>(y, &span),
+            };
+            (y, start) = match crossed {
+                Some(after) => (after, span.end),
+                None if span.len() > SHORT_SPAN => {
+                    careful = span.end;
+                    continue;
+                }
+                None => {
+                    products.set(0, y.scaled());
+                    products.multiply_scaled(tiles, group, span.clone(), exclusive);
+                    (Carry::new(products.get(0)), span.end)
+                }
+            };
         }
-        let Some(out) = runs.gradients else { return };
-        let y = runs.prefixes::<S, N>(self.0, steps, T::one());
-        let gradients = self.times::<T, N>(y, adjoints);
-        for k in 0..N {
-            for line in 0..SPAN / T::LANES {
-                watch.gradient(y[k][line], gradients[k][line]);
-            }
-        }
-        out.store::<S, N>(steps, gradients);
+        products.set(0, y.scaled());
     }
+}
+
+#[derive(Clone, Copy)]
+struct Lane<'a, S, T, const REVERSE: bool> {
+    simd: S,
+    runs: Runs<'a, T, REVERSE>,
+    /// Those of a scaled product, and the lane's group in them.
+    exponents: Option<(Exponents<'a>, usize)>,
+    exclusive: bool,
+}
+
+impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
+    /// Takes `y` across a span. Returns nothing, with nothing written, if that might leave the range.
+    #[inline(always)]
+    fn multiply<const WHOLE: bool, const RESTARTS: bool>(
+        self,
+        y: Carry,
+        span: &Range<usize>,
+    ) -> Option<Carry> {
+        let Self { simd, runs, exclusive, .. } = self;
+        let (mut range, mut poison) = (Magnitudes::new(simd), splat::<S, T::Line<S>>(simd, y.value * 0.0));
+        runs.inspect::<S, WHOLE>(
+            simd,
+            runs.factors,
+            span,
+            #[inline(always)]
+            |line| {
+                range.include(line);
+                poison = line.mul_add(T::zero(), poison);
+            },
+        );
+        let reach = if WHOLE || span.len() > SHORT_SPAN { REACH / SPAN } else { REACH / SHORT_SPAN };
+        // A zero does not drop an infinity or NaN, as the start of a sequence must.
+        if !range.are_within(power_of_two(reach as i64)) || (RESTARTS && poison.is_nan().any_true()) {
+            return None;
+        }
+
+        let Carry { value, apart, powers } = y;
+        // The first step of a sequence drops the product, and adds its factor to those that start `later`.
+        let (mut doubling, zero) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, 0.0));
+        let (mut product, mut later) = (f64x8::splat(simd, value), zero);
+        runs.for_each_line::<WHOLE>(
+            span,
+            #[inline(always)]
+            |at| {
+                let (x, keep) =
+                    (Run::wide(runs.factors, simd, at, T::one()), Run::wide(runs.keep, simd, at, T::one()));
+                let mut shown = x;
+                for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+                    let scale = x[half] * keep[half];
+                    let maps = doubling.next(Maps { scale, addend: x[half] - scale });
+                    let next = product * maps.scale;
+                    shown[half] = Doubling::<S, REVERSE>::advance(&mut product, next, exclusive);
+                    if apart != 0 && self.exponents.is_none() {
+                        shown[half] = shown[half] * powers[0] * powers[1];
+                    }
+                    if RESTARTS {
+                        let next = maps.apply(later);
+                        shown[half] += Doubling::<S, REVERSE>::advance(&mut later, next, exclusive);
+                    }
+                }
+                if let Some(out) = runs.states {
+                    let shown = if exclusive { runs.restarted(simd, at, shown, 1.0) } else { shown };
+                    out.store(at, T::narrow(self.take_exponents(at, shown, apart)));
+                }
+            },
+        );
+        Some(match Doubling::<S, REVERSE>::last(later) {
+            0.0 => y.with(Doubling::<S, REVERSE>::last(product)),
+            later => Carry::new(later.into()),
+        })
+    }
+
+    /// Writes any exponents of a line, whose products lack `apart`. Returns the mantissas.
+    #[inline(always)]
+    fn take_exponents(self, at: Place, products: [f64x8<S>; 2], apart: i64) -> [f64x8<S>; 2] {
+        let Some((exponents, group)) = self.exponents else { return products };
+        let apart = i64x8::splat(self.simd, apart);
+        let (low, high) = (exponents.split(products[0], apart), exponents.split(products[1], apart));
+        exponents.store([group, at.start, 0], (Block::STEP, REVERSE), at.len, [low.1, high.1]);
+        [low.0, high.0]
+    }
+}
+
+#[inline(always)]
+fn pull_back<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool>(
+    simd: S,
+    adjoints: &mut [Adjoints],
+    tiles: &Tiles<Along<T, REVERSE>>,
+    exclusive: bool,
+) {
+    for group in tiles.in_memory_order() {
+        let (adjoints, runs) = (&mut adjoints[group], tiles.runs(group));
+        let runs = Runs { keep: runs.keep.filter(|_| RESTARTS), ..runs };
+        let (mut s, mut watch) = (adjoints.values[0][0], Watch::<S, T>::new(simd));
+        for start in (0..tiles.steps).step_by(SPAN) {
+            let span = start..tiles.steps.min(start + SPAN);
+            s = match span.len() {
+                SPAN => pull_back_span::<S, T, REVERSE, true>(simd, s, &mut watch, runs, &span, exclusive),
+                _ => pull_back_span::<S, T, REVERSE, false>(simd, s, &mut watch, runs, &span, exclusive),
+            };
+        }
+        adjoints.values[0][0] = s;
+        adjoints.doubts.add(watch.doubts(
+            #[inline(always)]
+            |elements| (elements != 0).into(),
+        ));
+        adjoints.doubts.broken |= u64::from(!s.is_finite());
+    }
+}
+
+#[inline(always)]
+fn pull_back_span<S: Simd, T: Real, const REVERSE: bool, const WHOLE: bool>(
+    simd: S,
+    adjoint: f64,
+    watch: &mut Watch<S, T>,
+    runs: Runs<T, REVERSE>,
+    span: &Range<usize>,
+    exclusive: bool,
+) -> f64 {
+    runs.inspect::<S, WHOLE>(
+        simd,
+        runs.factors,
+        span,
+        #[inline(always)]
+        |line| watch.factors.include(line),
+    );
+    runs.inspect::<S, WHOLE>(
+        simd,
+        runs.prefixes,
+        span,
+        #[inline(always)]
+        |line| watch.prefix(line),
+    );
+    let (mut doubling, mut s) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, adjoint));
+    runs.for_each_line::<WHOLE>(
+        span,
+        #[inline(always)]
+        |at| {
+            let (maps, mut adjoints) = (runs.maps(simd, at, exclusive), [s; 2]);
+            for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+                let next = doubling.next(maps[half]).apply(s);
+                adjoints[half] = Doubling::<S, REVERSE>::advance(&mut s, next, true);
+                watch.adjoints[0].include(adjoints[half]);
+            }
+            if let Some(out) = runs.gradients {
+                let gradients = runs.times_prefixes(simd, at, adjoints, 1.0);
+                watch.gradient(gradients);
+                out.store(at, gradients);
+            }
+        },
+    );
+    Doubling::<S, REVERSE>::last(s)
 }

@@ -150,9 +150,13 @@ impl<S: Simd, T: Real> Watch<S, T> {
     }
 
     #[inline(always)]
-    fn gradient(&mut self, prefix: T::Line<S>, gradient: T::Line<S>) {
+    fn prefix(&mut self, prefix: T::Line<S>) {
         self.prefixes.least = prefix.abs().min(self.prefixes.least);
         self.prefixes.most = prefix.abs().max(self.prefixes.most);
+    }
+
+    #[inline(always)]
+    fn gradient(&mut self, gradient: T::Line<S>) {
         self.poison = gradient.mul_add(T::zero(), self.poison);
     }
 

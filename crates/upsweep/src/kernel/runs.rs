@@ -1,0 +1,203 @@
+//! One lane of tiles [`Along`] time, a line at a time.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::doubling::Maps;
+use super::lookahead::prefetch_stream;
+use super::vector::{Real, load_padded, store_first};
+use super::{Along, Layout, Tile, Tiles};
+use crate::layout::Block;
+
+/// The steps of a *span*, which is checked for range as a whole.
+pub const SPAN: usize = 64;
+
+/// One lane of a tile.
+#[derive(Clone, Copy)]
+pub struct Run<'a, T, const REVERSE: bool> {
+    first: *mut T,
+    borrow: PhantomData<&'a T>,
+}
+
+/// One lane of [`Tiles`].
+#[derive(Clone, Copy)]
+pub struct Runs<'a, T, const REVERSE: bool> {
+    pub factors: Option<Run<'a, T, REVERSE>>,
+    pub addends: Option<Run<'a, T, REVERSE>>,
+    pub prefixes: Option<Run<'a, T, REVERSE>>,
+    pub states: Option<Run<'a, T, REVERSE>>,
+    pub gradients: Option<Run<'a, T, REVERSE>>,
+    pub keep: Option<Run<'a, T, REVERSE>>,
+    pub steps: usize,
+}
+
+/// Where a line of a span is, in each of the [`Runs`] that gave it.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// Its number in the span, in memory order.
+    pub index: usize,
+    /// Its first step in time, and how many it holds.
+    pub start: usize,
+    pub len: usize,
+    /// Elements from the lane's first step to its lowest address.
+    offset: isize,
+}
+
+impl<'a, T: Real, const REVERSE: bool> Tiles<'a, Along<T, REVERSE>> {
+    #[inline(always)]
+    pub fn runs(&self, group: usize) -> Runs<'a, T, REVERSE> {
+        let steps = self.steps;
+        let run = |tile: Tile<'a, _>| Run::of(tile.block(), group, steps);
+        let keep =
+            self.keep.filter(|keep| keep.dtype() == T::DTYPE && Along::<T, REVERSE>::fits(keep.axes()));
+        assert!(keep.is_some() == self.keep.is_some());
+        Runs {
+            factors: self.factors.map(run),
+            addends: self.addends.map(run),
+            prefixes: self.prefixes.map(run),
+            states: self.states.map(run),
+            gradients: self.gradients.map(run),
+            keep: keep.map(|keep| Run::of(&keep, group, steps)),
+            steps,
+        }
+    }
+
+    /// The groups, in the direction in which each is read.
+    #[inline(always)]
+    pub fn in_memory_order(&self) -> impl Iterator<Item = usize> + use<T, REVERSE> {
+        let groups = self.groups;
+        (0..groups).map(move |index| if REVERSE { groups - 1 - index } else { index })
+    }
+}
+
+impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
+    /// Visits the lines of a span in the order of time. Each is in memory order, so the one that is short is
+    /// the last in memory. Unless the span is `WHOLE`, it may be any shorter.
+    #[inline(always)]
+    pub fn for_each_line<const WHOLE: bool>(&self, span: &Range<usize>, mut visit: impl FnMut(Place)) {
+        let len = if WHOLE { SPAN } else { span.len() };
+        assert!(len <= SPAN && len <= self.steps && span.start <= self.steps - len);
+        let lines = len.div_ceil(T::LANES);
+        let lowest = if REVERSE { 1 - (span.start + len) as isize } else { span.start as isize };
+        for index in (0..lines).map(|line| if REVERSE { lines - 1 - line } else { line }) {
+            let below = index * T::LANES;
+            let own = if WHOLE { T::LANES } else { T::LANES.min(len - below) };
+            let start = span.start + if REVERSE { len - below - own } else { below };
+            visit(Place { index, start, len: own, offset: lowest + below as isize });
+        }
+    }
+
+    /// Shows `watch` each line of `run` in a span, in a pass of its own. Then the scan can widen straight from
+    /// memory, which spares it the one unit that moves numbers between the halves of a register.
+    #[inline(always)]
+    pub fn inspect<S: Simd, const WHOLE: bool>(
+        &self,
+        simd: S,
+        run: Option<Run<T, REVERSE>>,
+        span: &Range<usize>,
+        mut watch: impl FnMut(T::Line<S>),
+    ) {
+        if let Some(run) = run {
+            self.for_each_line::<WHOLE>(
+                span,
+                #[inline(always)]
+                |at| watch(run.load(simd, at, T::one())),
+            );
+            compiler_fence(Ordering::SeqCst);
+        }
+    }
+
+    /// The map of each step of a line. At the start of a sequence the factor is multiplied by zero, and the
+    /// addend is zero if it is `dropped`, or gains any seed.
+    #[inline(always)]
+    pub fn maps<S: Simd>(&self, simd: S, at: Place, dropped: bool) -> [Maps<S>; 2] {
+        let zero = f64x8::splat(simd, 0.0);
+        let (x, g) =
+            (Run::wide(self.factors, simd, at, T::one()), Run::wide(self.addends, simd, at, T::zero()));
+        let mut maps = [Maps { scale: x[0], addend: g[0] }, Maps { scale: x[1], addend: g[1] }];
+        if self.keep.is_some() {
+            let keep = Run::wide(self.keep, simd, at, T::one());
+            for half in 0..T::HALVES {
+                let starts = keep[half].simd_eq(zero);
+                if dropped {
+                    maps[half].addend = starts.select(zero, g[half]);
+                } else if self.prefixes.is_some() && self.gradients.is_none() {
+                    let seeds = Run::wide(self.prefixes, simd, at, T::zero())[half];
+                    maps[half].addend = starts.select(maps[half].apply(seeds), g[half]);
+                }
+                maps[half].scale *= keep[half];
+            }
+        }
+        maps
+    }
+
+    /// `values`, but `start` at each step that starts a sequence.
+    #[inline(always)]
+    pub fn restarted<S: Simd>(
+        &self,
+        simd: S,
+        at: Place,
+        mut values: [f64x8<S>; 2],
+        start: f64,
+    ) -> [f64x8<S>; 2] {
+        if self.keep.is_some() {
+            let keep = Run::wide(self.keep, simd, at, T::one());
+            for half in 0..T::HALVES {
+                values[half] = keep[half].simd_eq(0.0).select(f64x8::splat(simd, start), values[half]);
+            }
+        }
+        values
+    }
+
+    /// Each adjoint times its prefix, rounded once. That is `start` where a sequence starts.
+    #[inline(always)]
+    pub fn times_prefixes<S: Simd>(
+        &self,
+        simd: S,
+        at: Place,
+        adjoints: [f64x8<S>; 2],
+        start: f64,
+    ) -> T::Line<S> {
+        let prefixes = self.restarted(simd, at, Run::wide(self.prefixes, simd, at, T::one()), start);
+        T::narrow([prefixes[0] * adjoints[0], prefixes[1] * adjoints[1]])
+    }
+}
+
+impl<'a, T: Real, const REVERSE: bool> Run<'a, T, REVERSE> {
+    /// `block` has the layout.
+    #[inline(always)]
+    fn of(block: &Block<'a>, group: usize, steps: usize) -> Self {
+        assert!(block.len(Block::STEP) == steps);
+        let first = block.data().wrapping_offset(block.axes()[Block::GROUP].offset(group)).cast();
+        Self { first, borrow: PhantomData }
+    }
+
+    /// A line in `f64`. It is `padding` past its steps, or everywhere if there is no run.
+    #[inline(always)]
+    pub fn wide<S: Simd>(run: Option<Self>, simd: S, at: Place, padding: T) -> [f64x8<S>; 2] {
+        let Some(run) = run else { return [f64x8::splat(simd, padding.into()); 2] };
+        run.prefetch(at);
+        T::widen(run.load(simd, at, padding))
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(self, at: Place, line: T::Line<S>) {
+        self.prefetch(at);
+        // SAFETY: a place is checked to lie in the lane.
+        unsafe { store_first::<S, T>(self.first.offset(at.offset), line, at.len) }
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S, at: Place, padding: T) -> T::Line<S> {
+        // SAFETY: a place is checked to lie in the lane.
+        unsafe { load_padded(simd, self.first.offset(at.offset), at.len, padding) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, at: Place) {
+        prefetch_stream(self.first.wrapping_offset(at.offset).cast(), if REVERSE { -1 } else { 1 });
+    }
+}
