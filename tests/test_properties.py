@@ -6,7 +6,7 @@ import numpy as np
 import oracles
 import pytest
 import upsweep
-from cases import LAYOUTS, MODELS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases, nonlinear_cases
+from cases import DTYPES, LAYOUTS, MODELS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases, nonlinear_cases, normal
 from conftest import Interface
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -56,6 +56,28 @@ def test_ragged_sequences_match_the_plain_loop(via, case, layout, with_output):
 def test_nonlinear_operations_match_their_definitions(via, name, data, layout, with_output):
     upsweep.set_simd_level(data.draw(st.sampled_from(upsweep.simd_levels())))
     check_both_passes(via, data.draw(nonlinear_cases(name)), layout, with_output)
+
+
+@given(cases(schedules=("auto",) * 6 + SCHEDULES, dtypes=DTYPES[:4], most=60_000), st.booleans())
+def test_small_integers_come_out_exactly(simd_level, case, with_output):
+    """No order of the steps rounds them, so a term that is lost or taken twice shows, however long the scan."""
+
+    def integers(shape):
+        return np.round(normal(case.rng, shape, case.dtype) / 2).astype(case.dtype)
+
+    for x in case.leaves:
+        x[...] = integers(x.shape)
+    if case.op != "cumsum":
+        factors = case.inputs[0]
+        units = case.rng.choice([1, -1, 1j, -1j][: 4 if case.dtype.kind == "c" else 2], factors.shape)
+        # Each row of a matrix has one entry, so no product grows.
+        factors[...] = units * (case.rng.random(units.shape).argsort() == 0 if "mat" in case.op else 1)
+    y = NUMPY.forward(case.op, *case.inputs, **case.options)
+    np.testing.assert_array_equal(y, oracles.forward(case.op, *case.inputs, **case.options))
+    grad = integers(y.shape)
+    found = NUMPY.gradients(case.op, grad, *case.inputs, output=y if with_output else None, **case.options)
+    for got, truth in zip(found, oracles.gradients(case.op, grad, *case.inputs, **case.options), strict=True):
+        np.testing.assert_array_equal(got, truth)
 
 
 @given(cases(), layouts)

@@ -1,10 +1,14 @@
 """Zeros, infinities and products that leave the range. A comment names a public report of the same fault."""
 
+from itertools import pairwise, product
+
 import numpy as np
 import oracles
 import pytest
 import torch
 import upsweep
+from cases import random_offsets
+from conftest import Interface
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy import inf, nan
@@ -67,6 +71,37 @@ def test_products_that_leave_the_range_and_come_back(simd_level, seed, dtype, ax
         oracles.assert_rounds_to(laid_out(y)[lane], oracles.exact_cumprod(x[lane]), ulps)
         expected = oracles.exact_cumprod_gradient(x[lane], upstream[lane])
         oracles.assert_rounds_to(laid_out(gradient)[lane], expected, 4 * ulps)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([np.float32, np.float64]))
+def test_a_few_extreme_factors_under_any_options(simd_level, seed, dtype):
+    rng, info = np.random.default_rng(seed), np.finfo(dtype)
+    lanes, steps = rng.choice([(1, 200), (2, 70), (17, 11), (9, 30), (40, 1)])
+    order, (reverse, exclusive, seeded, ragged) = rng.choice(["C", "F"]), (rng.random(4) < 0.4).tolist()
+    bounds = random_offsets(rng, steps) if ragged else [0, steps]
+
+    def factors(count):
+        extreme = rng.integers(info.minexp - info.nmant, info.maxexp - 1, (lanes, count))
+        exponents = extreme * (rng.random((lanes, count)) < rng.choice([0.02, 0.2]))
+        x = np.ldexp(rng.integers(16, 24, exponents.shape) / 16, exponents)
+        return (x * (rng.random(x.shape) > 0.005)).astype(dtype, order)
+
+    x, starts = factors(steps), factors(len(bounds) - 1) ** seeded
+    upstream = (rng.random(x.shape) < 0.3).astype(dtype, order)
+    options = {"reverse": reverse, "exclusive": exclusive, "offsets": bounds if ragged else None}
+    options |= {"initial": starts if ragged else starts[:, 0]} if seeded else {}
+    y = upsweep.cumprod(x, 1, **options)
+    (gradient, *_) = Interface("numpy").gradients("cumprod", upstream, x, axis=1, output=y, **options)
+
+    ulps = 2 if dtype is np.float32 else steps + 1
+    for lane, (index, (first, end)) in product(range(lanes), enumerate(pairwise(bounds))):
+        own = lane, np.arange(first, end)[:: -1 if reverse else 1]
+        # The start is one more factor, and either its prefix or the last is not shown.
+        chain, shown = [starts[lane, index], *x[own]], slice(-1) if exclusive else slice(1, None)
+        weights = np.zeros(len(chain))
+        weights[shown] = upstream[own]
+        oracles.assert_rounds_to(y[own], oracles.exact_cumprod(chain)[shown], ulps)
+        oracles.assert_rounds_to(gradient[own], oracles.exact_cumprod_gradient(chain, weights)[1:], 4 * ulps)
 
 
 @pytest.mark.parametrize("lanes", [1, 3])

@@ -76,7 +76,9 @@ impl Spans {
                 span += reach.unsigned_abs();
                 bytes *= axis.len;
             }
-            let apart = apart.map_or(Axis::UNIT, |axis| axes[axis]);
+            // A whole line comes with the least of each position.
+            let positions = outermost.filter(|_| apart.is_none()).map_or(0, |axis| axes[axis].len);
+            let (apart, bytes) = (apart.map_or(Axis::UNIT, |axis| axes[axis]), bytes.max(positions * LINE));
             (span < bytes + bytes / 2).then_some(Self {
                 start,
                 lines: (start.addr() % LINE + span) / LINE + 1,

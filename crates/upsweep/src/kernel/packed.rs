@@ -21,8 +21,7 @@ pub fn has_kernel<T: Real>(size: usize, parts: usize) -> bool {
 #[inline(always)]
 fn is_quick<S: Simd, T: Real>(_: S, size: usize, parts: usize) -> bool {
     match (size, parts) {
-        (3, 1) => S::u8s::LEN >= 8 * size_of::<T>(),
-        (2 | 4, 1) | (2, 2) => S::u8s::LEN >= 32,
+        (2..=4, 1) | (2, 2) => S::u8s::LEN >= 32,
         _ => false,
     }
 }
@@ -37,7 +36,7 @@ macro_rules! shaped {
     };
     ($factors:expr, $left:expr, $method:ident $arguments:tt) => {
         shaped!($factors, $left, $method $arguments for
-            (2, 1, Four), (3, 1, Eight), (4, 1, Line), (2, 2, Eight))
+            (2, 1, Four), (3, 1, Short), (4, 1, Native), (2, 2, Short))
     };
     ($factors:expr, $left:expr, $method:ident $arguments:tt for $(($d:literal, $p:literal, $vector:ident)),*) => {
         match ($factors.len(Block::COL), $factors.len(Block::PART), $left) {
@@ -46,6 +45,15 @@ macro_rules! shaped {
             _ => unreachable!("there is no such kernel"),
         }
     };
+}
+
+/// A loop of up to four turns whose index is a constant. A shuffle that is not one is thirty times as slow.
+macro_rules! unrolled {
+    ($index:ident < $len:expr => $body:block) => { unrolled!($index < $len => $body for 0 1 2 3) };
+    ($index:ident < $len:expr => $body:block for $($value:literal)*) => {$({
+        const $index: usize = $value;
+        if const { $index < $len } $body
+    })*};
 }
 
 /// `Y[i] = Y[i-1] @ A[i]`, on transposes if `left`.
@@ -71,21 +79,19 @@ pub fn backward<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, left
 #[derive(Clone, Copy)]
 struct Shape<S, V, const D: usize, const P: usize, const TRANSPOSED: bool>(S, PhantomData<V>);
 
-/// A matrix in one or two vectors. The second overlaps the first, to end where the matrix does.
-type Matrix<V> = [V; 2];
+/// A matrix in up to four vectors. The last overlaps the one before, to end where the matrix does.
+type Matrix<V> = [V; 4];
 
-/// Which bytes of a [`Matrix`] make up a vector.
+/// The tile, group and step that a state goes to, and whether it is the one before that step.
+type Shown<'a, T> = (Tile<'a, Packed<T>>, usize, usize, bool);
+
+/// Which numbers of a [`Matrix`] make up a vector.
 #[derive(Clone, Copy)]
 struct Shuffle {
-    source: Source,
+    /// The first and the last vector that they come from.
+    sources: [usize; 2],
+    /// Where each of their bytes is, counted from the first of those.
     bytes: [u8; 64],
-}
-
-#[derive(Clone, Copy)]
-enum Source {
-    Low,
-    High,
-    Both,
 }
 
 /// Which factor of a product is conjugated and transposed. The other is then the adjoint.
@@ -98,7 +104,8 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     Shape<S, V, D, P, TRANSPOSED>
 {
     const NUMBERS: usize = D * D * P;
-    const VECTORS: usize = Self::NUMBERS.div_ceil(V::LEN);
+    /// More would not fit only on registers that have no kernel.
+    const VECTORS: usize = if Self::NUMBERS > 4 * V::LEN { 4 } else { Self::NUMBERS.div_ceil(V::LEN) };
 
     /// A step is a short chain of dependent instructions, so a few lanes advance together.
     #[inline(always)]
@@ -132,21 +139,34 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
             for lane in 0..LANES {
                 let a = self.load(factors, group + lane, step);
-                let (before, copies) = match tiles.prefixes {
-                    _ if !starts => (y[lane], false),
-                    Some(seeds) => (self.load(seeds, group + lane, step), false),
-                    None => (self.identity(), true),
+                let shown = out.map(|out| (out, group + lane, step, exclusive));
+                y[lane] = match tiles.prefixes {
+                    _ if !starts => self.step(y[lane], a, shown),
+                    Some(seeds) => self.step(self.load(seeds, group + lane, step), a, shown),
+                    None => Self::show(self.identity(), a, shown),
                 };
-                y[lane] = if copies { a } else { self.product::<NEITHER, false>(before, a) };
-                if let Some(out) = out {
-                    Self::store(out, group + lane, step, if exclusive { before } else { y[lane] });
-                }
             }
         }
         for lane in 0..LANES {
             Self::store(state, group + lane, 0, y[lane]);
         }
         LANES
+    }
+
+    #[inline(always)]
+    fn step(self, y: Matrix<V>, a: Matrix<V>, shown: Option<Shown<T>>) -> Matrix<V> {
+        Self::show(y, self.product::<NEITHER, false>(y, a), shown)
+    }
+
+    /// Writes one of the states around a step, and returns the later.
+    #[inline(always)]
+    fn show(before: Matrix<V>, after: Matrix<V>, shown: Option<Shown<T>>) -> Matrix<V> {
+        match shown {
+            Some((out, group, step, true)) => Self::store(out, group, step, before),
+            Some((out, group, step, false)) => Self::store(out, group, step, after),
+            None => {}
+        }
+        after
     }
 
     #[inline(always)]
@@ -199,40 +219,40 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     #[inline(always)]
     fn product<const ADJOINT: u8, const MASKED: bool>(self, x: Matrix<V>, y: Matrix<V>) -> Matrix<V> {
         let mut product = self.zero();
-        for v in 0..Self::VECTORS {
+        unrolled!(VECTOR < Self::VECTORS => {
             // Two sums, to halve the chain: over the real and imaginary parts of `x`, or else
             // over even and odd `j`.
-            let mut sums = [product[v]; 2];
-            for term in 0..D * P {
-                let [first, second] = &Self::SHUFFLES[ADJOINT as usize][v][term];
+            let mut sums = [product[VECTOR]; 2];
+            unrolled!(TERM < D * P => {
+                let [first, second] = const { &Self::SHUFFLES[ADJOINT as usize][VECTOR][TERM] };
                 let (mut first, mut second) = (self.shuffle(x, first), self.shuffle(y, second));
                 if MASKED && ADJOINT == FIRST {
                     first = second.simd_eq(T::zero()).select(second, first);
                 } else if MASKED {
                     second = first.simd_eq(T::zero()).select(first, second);
                 }
-                sums[term % 2] =
-                    if term < 2 { first * second } else { first.mul_add(second, sums[term % 2]) };
-            }
+                sums[TERM % 2] =
+                    if TERM < 2 { first * second } else { first.mul_add(second, sums[TERM % 2]) };
+            });
             let conjugator = V::from_fn(
                 self.0,
                 #[inline(always)]
                 |element| if element % 2 == 0 { T::one() } else { -T::one() },
             );
-            product[v] = match ADJOINT {
+            product[VECTOR] = match ADJOINT {
                 _ if P == 1 => sums[0] + sums[1],
                 NEITHER => sums[1].mul_add(-conjugator, sums[0]),
                 FIRST => sums[1].mul_add(conjugator, sums[0]),
                 _ => sums[0].mul_add(conjugator, sums[1]),
             };
-        }
+        });
         product
     }
 
     /// For each kind of product, vector of its result and term of the sum, the numbers of `x` and
     /// of `y` that meet.
-    const SHUFFLES: [[[[Shuffle; 2]; 4]; 2]; 3] = {
-        let mut shuffles = [[[[Shuffle { source: Source::Low, bytes: [0; 64] }; 2]; 4]; 2]; 3];
+    const SHUFFLES: [[[[Shuffle; 2]; 4]; 4]; 3] = {
+        let mut shuffles = [[[[Shuffle { sources: [0; 2], bytes: [0; 64] }; 2]; 4]; 4]; 3];
         let (terms, mut index) = (D * P, 0);
         while index < 3 * Self::VECTORS * terms {
             let (term, v, adjoint) =
@@ -259,32 +279,27 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
         (if TRANSPOSED { col * D + row } else { row * D + col }) * P + part
     }
 
-    /// The shuffle that picks these numbers, from one vector if either has them all.
+    /// The shuffle that picks these numbers, from the last vector if that has them all.
     const fn picking(numbers: [usize; 16]) -> Shuffle {
-        let (high, mut in_low, mut in_high, mut element) = (Self::start(1), true, true, 0);
+        let (last, mut in_last, mut element) = (Self::VECTORS - 1, true, 0);
         while element < V::LEN {
-            in_low &= numbers[element] < V::LEN;
-            in_high &= numbers[element] >= high;
+            in_last &= numbers[element] >= Self::start(last);
             element += 1;
         }
-        let source = if in_low {
-            Source::Low
-        } else if in_high {
-            Source::High
-        } else {
-            Source::Both
-        };
+        let (mut places, mut sources) = ([0; 16], [last, 0]);
+        while element > 0 {
+            element -= 1;
+            let v = if in_last { last } else { numbers[element] / V::LEN };
+            places[element] = v * V::LEN + numbers[element] - Self::start(v);
+            sources =
+                [if v < sources[0] { v } else { sources[0] }, if v > sources[1] { v } else { sources[1] }];
+        }
         let (size, mut bytes, mut byte) = (size_of::<T>(), [0; 64], 0);
         while byte < V::LEN * size {
-            let position = match (source, numbers[byte / size]) {
-                (Source::High, number) => number - high,
-                (_, number) if number < V::LEN => number,
-                (_, number) => V::LEN + number - high,
-            };
-            bytes[byte] = (position * size + byte % size) as u8;
+            bytes[byte] = ((places[byte / size] - sources[0] * V::LEN) * size + byte % size) as u8;
             byte += 1;
         }
-        Shuffle { source, bytes }
+        Shuffle { sources, bytes }
     }
 
     /// The first number in a matrix's `v`th vector.
@@ -294,13 +309,21 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     }
 
     #[inline(always)]
-    fn shuffle(self, [low, high]: Matrix<V>, shuffle: &Shuffle) -> V {
-        let bytes = V::ByteVector::from_slice(self.0, &shuffle.bytes[..V::ByteVector::LEN]);
-        match shuffle.source {
-            _ if Self::VECTORS == 1 => low.swizzle_dyn(bytes),
-            Source::Low => low.swizzle_dyn(bytes),
-            Source::High => high.swizzle_dyn(bytes),
-            Source::Both => low.concat_swizzle_dyn(high, bytes),
+    fn shuffle(self, matrix: Matrix<V>, &Shuffle { sources: [first, last], ref bytes }: &Shuffle) -> V {
+        if V::LEN <= 4 {
+            let place = |element: usize| usize::from(bytes[element * size_of::<T>()]) / size_of::<T>();
+            return V::from_fn(
+                self.0,
+                #[inline(always)]
+                |element| matrix[first + place(element) / V::LEN][place(element) % V::LEN],
+            );
+        }
+        // Longer vectors come in pairs at most, and the compiler would pick from them in twice the instructions.
+        let bytes = V::ByteVector::from_slice(self.0, &bytes[..V::ByteVector::LEN]);
+        if first == last {
+            matrix[first].swizzle_dyn(bytes)
+        } else {
+            matrix[0].concat_swizzle_dyn(matrix[1], bytes)
         }
     }
 
@@ -320,7 +343,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 
     #[inline(always)]
     fn zero(self) -> Matrix<V> {
-        [splat(self.0, 0.0); 2]
+        [splat(self.0, 0.0); _]
     }
 
     #[inline(always)]

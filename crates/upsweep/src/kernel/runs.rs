@@ -2,13 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::{Ordering, compiler_fence};
 
 use fearless_simd::{f64x8, prelude::*};
 
 use super::doubling::Maps;
 use super::lookahead::prefetch_stream;
-use super::vector::{Real, load_padded, store_first};
+use super::vector::{Real, forget_loads, load_padded, store_first};
 use super::{Along, Layout, Tile, Tiles};
 use crate::layout::Block;
 
@@ -90,8 +89,7 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
         }
     }
 
-    /// Shows `watch` each line of `run` in a span, in a pass of its own. Then the scan can widen straight from
-    /// memory, which spares it the one unit that moves numbers between the halves of a register.
+    /// Shows `watch` each line of `run` in a span, in a pass of its own.
     #[inline(always)]
     pub fn inspect<S: Simd, const WHOLE: bool>(
         &self,
@@ -106,7 +104,7 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
                 #[inline(always)]
                 |at| watch(run.load(simd, at, T::one())),
             );
-            compiler_fence(Ordering::SeqCst);
+            forget_loads();
         }
     }
 

@@ -112,80 +112,72 @@ unsafe fn spread<S: Simd, T: Real>(simd: S, ends: Ends, planes: Move, outer: Mov
     }
 }
 
-/// The vector of the native width whose lanes are as large as this type.
-trait Word {
-    type Vector<S: Simd>: SimdBase<S>;
-}
-
-impl Word for f32 {
-    type Vector<S: Simd> = S::f32s;
-}
-
-impl Word for f64 {
-    type Vector<S: Simd> = S::f64s;
-}
-
 /// The source is contiguous along `outer`, and the destination along `inner`.
 #[inline(always)]
-unsafe fn transpose<S: Simd, W: Word>(simd: S, ends: Ends, planes: Move, outer: Move, inner: Move) {
-    let (n, size) = (W::Vector::<S>::LEN, size_of::<W>());
+unsafe fn transpose<S: Simd, T: Real>(simd: S, ends: Ends, planes: Move, outer: Move, inner: Move) {
+    let (n, few, size) = (T::Native::<S>::LEN, T::Least::<S>::LEN, size_of::<T>());
     let unzips = |len| outer.len == len && inner.from == (len * size) as isize && inner.len >= n;
     let zips = |len| inner.len == len && outer.to == (len * size) as isize && outer.len >= n;
+    let moves = [planes, outer, inner];
     // SAFETY: the caller's, and each arm has the lengths that its callee needs.
     unsafe {
-        match outer.len.min(inner.len) {
-            short if short >= n => squares::<S, W::Vector<S>, true>(simd, ends, planes, outer, inner),
-            _ if unzips(2) => packed::<S, W::Vector<S>, 2, false>(simd, ends, planes, inner, outer.to),
-            _ if unzips(4) => packed::<S, W::Vector<S>, 4, false>(simd, ends, planes, inner, outer.to),
+        match (outer.len, inner.len) {
+            (a, b) if a.min(b) >= n => squares::<S, T::Native<S>>(simd, ends, moves, [n, n]),
+            _ if unzips(2) => packed::<S, T::Native<S>, 2, false>(simd, ends, planes, inner, outer.to),
+            _ if zips(2) => packed::<S, T::Native<S>, 2, true>(simd, ends, planes, outer, inner.from),
+            _ if unzips(4) && n > 4 => {
+                packed::<S, T::Native<S>, 4, false>(simd, ends, planes, inner, outer.to)
+            }
+            _ if zips(4) && n > 4 => {
+                packed::<S, T::Native<S>, 4, true>(simd, ends, planes, outer, inner.from)
+            }
             _ if unzips(8) && n > 8 => {
-                packed::<S, W::Vector<S>, 8, false>(simd, ends, planes, inner, outer.to)
+                packed::<S, T::Native<S>, 8, false>(simd, ends, planes, inner, outer.to)
             }
             _ if zips(8) && n > 8 => {
-                packed::<S, W::Vector<S>, 8, true>(simd, ends, planes, outer, inner.from)
+                packed::<S, T::Native<S>, 8, true>(simd, ends, planes, outer, inner.from)
             }
-            _ if zips(2) => packed::<S, W::Vector<S>, 2, true>(simd, ends, planes, outer, inner.from),
-            _ if zips(4) => packed::<S, W::Vector<S>, 4, true>(simd, ends, planes, outer, inner.from),
-            3.. => squares::<S, W::Vector<S>, false>(simd, ends, planes, outer, inner),
+            (a, b) if a.min(b) >= few => squares::<S, T::Least<S>>(simd, ends, moves, [few, few]),
+            (3, 4..) if few == 4 => squares::<S, T::Least<S>>(simd, ends, moves, [3, 4]),
+            (4.., 3) if few == 4 => squares::<S, T::Least<S>>(simd, ends, moves, [4, 3]),
+            (3, 3) if few == 4 => squares::<S, T::Least<S>>(simd, ends, moves, [3, 3]),
             _ if size == 4 => singly::<4>(ends, planes, outer, inner),
             _ => singly::<8>(ends, planes, outer, inner),
         }
     }
 }
 
-/// Transposes square by square, in registers. The last square overlaps its neighbour.
-/// Unless `WHOLE`, a side of the plane may be shorter than a vector.
+/// Transposes in registers, `read` by `written` elements at a time: constants, up to the length of a vector.
+/// The last square overlaps its neighbour.
 #[inline(always)]
-unsafe fn squares<S: Simd, V: SimdBase<S>, const WHOLE: bool>(
+unsafe fn squares<S: Simd, V: SimdBase<S>>(
     simd: S,
     ends: Ends,
-    planes: Move,
-    outer: Move,
-    inner: Move,
+    [planes, outer, inner]: [Move; 3],
+    [read, written]: [usize; 2],
 ) {
-    let (n, size) = (V::LEN, size_of::<V::Element>());
-    let (read, written) = if WHOLE { (n, n) } else { (outer.len.min(n), inner.len.min(n)) };
+    let size = size_of::<V::Element>();
+    let outer = (Move { to: outer.to, from: size as isize, len: outer.len }, read);
+    let inner = (Move { to: size as isize, from: inner.from, len: inner.len }, written);
+    // The innermost loop is the longer.
+    let ((slow, tall), (fast, wide)) =
+        if outer.0.len < inner.0.len { (outer, inner) } else { (inner, outer) };
     for plane in 0..planes.len {
-        for j in 0..inner.len.div_ceil(n) {
-            let strip = ends.along(planes, plane).along(inner, (j * n).min(inner.len - written));
-            for i in 0..outer.len.div_ceil(n) {
-                let square = strip.along(outer, (i * n).min(outer.len - read));
+        for j in 0..slow.len.div_ceil(tall) {
+            let strip = ends.along(planes, plane).along(slow, (j * tall).min(slow.len - tall));
+            for i in 0..fast.len.div_ceil(wide) {
+                let square = strip.along(fast, (i * wide).min(fast.len - wide));
                 let mut vectors = [V::splat(simd, Default::default()); 16];
-                for (k, vector) in vectors[..n].iter_mut().enumerate() {
-                    let from = square.along(inner, k.min(written - 1)).from;
+                for (k, vector) in vectors[..written].iter_mut().enumerate() {
+                    let to = vector.as_mut_slice().as_mut_ptr().cast::<u8>();
                     // SAFETY: `read` elements follow in this row of the source.
-                    *vector =
-                        unsafe { if WHOLE { load(simd, from) } else { load_start(simd, from, read * size) } };
+                    unsafe { to.copy_from_nonoverlapping(square.along(inner.0, k).from, read * size) };
                 }
-                shuffle::<S, V, 16, true>(&mut vectors, n);
-                for (k, &vector) in vectors[..n].iter().enumerate() {
-                    let to = square.along(outer, k).to;
-                    if WHOLE {
-                        // SAFETY: a whole vector follows in this row of the destination.
-                        unsafe { store(to, vector) };
-                    } else if k < read {
-                        // SAFETY: `written` elements follow in this row of the destination.
-                        unsafe { store_start(to, vector, written * size) };
-                    }
+                shuffle::<S, V, 16, true>(&mut vectors, V::LEN);
+                for (k, vector) in vectors[..read].iter().enumerate() {
+                    let from = vector.as_slice().as_ptr().cast::<u8>();
+                    // SAFETY: `written` elements follow in this row of the destination.
+                    unsafe { from.copy_to_nonoverlapping(square.along(outer.0, k).to, written * size) };
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! What the kernels need of vectors beyond `fearless_simd`.
 
-use fearless_simd::{f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*, u8x64};
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use fearless_simd::{f32x4, f32x8, f32x16, f64x2, f64x4, f64x8, prelude::*, u8x64};
 use num_traits::Float;
 
 use crate::algebra::Element;
@@ -18,6 +20,10 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     type Line<S: Simd>: SimdFloat<S, Element = Self, ByteVector = u8x64<S>>;
     type Four<S: Simd>: SimdFloat<S, Element = Self>;
     type Eight<S: Simd>: SimdFloat<S, Element = Self>;
+    /// Sixteen bytes, the narrowest register.
+    type Least<S: Simd>: SimdFloat<S, Element = Self>;
+    /// One register, but eight lanes at most.
+    type Short<S: Simd>: SimdFloat<S, Element = Self>;
 
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
@@ -29,6 +35,8 @@ impl Real for f32 {
     type Line<S: Simd> = f32x16<S>;
     type Four<S: Simd> = f32x4<S>;
     type Eight<S: Simd> = f32x8<S>;
+    type Least<S: Simd> = f32x4<S>;
+    type Short<S: Simd> = f32x8<S>;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -51,6 +59,8 @@ impl Real for f64 {
     type Line<S: Simd> = f64x8<S>;
     type Four<S: Simd> = f64x4<S>;
     type Eight<S: Simd> = f64x8<S>;
+    type Least<S: Simd> = f64x2<S>;
+    type Short<S: Simd> = S::f64s;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -71,6 +81,13 @@ impl Real for f64 {
 #[inline(always)]
 pub fn splat<S: Simd, V: SimdFloat<S, Element: Real>>(simd: S, value: f64) -> V {
     V::splat(simd, Real::from_f64(value))
+}
+
+/// Makes later loads of what has been loaded go to memory again. Widening straight from there spares the one unit
+/// that moves numbers between the halves of a register.
+#[inline(always)]
+pub fn forget_loads() {
+    compiler_fence(Ordering::SeqCst);
 }
 
 /// # Safety

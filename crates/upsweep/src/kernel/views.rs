@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, prelude::*};
 
 use super::lookahead::prefetch;
-use super::vector::{Real, load, store};
+use super::vector::{Real, forget_loads, load, store};
 use super::{Across, Layout, Tile, Tiles};
 use crate::layout::{Axis, Block};
 
@@ -109,10 +109,11 @@ impl<'a, T: Real, const P: usize> Tiles<'a, Across<T, P>> {
 
     /// Whether the groups of one step are nearer each other in memory than the steps of one group.
     pub fn lie_by_steps(&self) -> bool {
-        [&self.factors, &self.addends, &self.states].into_iter().flatten().any(|tile| {
-            let [groups, steps, ..] = tile.block().axes();
-            groups.stride.unsigned_abs() < steps.stride.unsigned_abs()
-        })
+        self.steps == 1
+            || [&self.factors, &self.addends, &self.states].into_iter().flatten().any(|tile| {
+                let [groups, steps, ..] = tile.block().axes();
+                groups.stride.unsigned_abs() < steps.stride.unsigned_abs()
+            })
     }
 }
 
@@ -122,6 +123,16 @@ impl<T: Real> Cursor<'_, T> {
         prefetch(self.line.wrapping_offset(self.ahead));
         // SAFETY: a cursor is at a whole line.
         unsafe { load(simd, self.line) }
+    }
+
+    /// The line in `f64`, once it has been loaded as it is.
+    #[inline(always)]
+    pub fn widen<S: Simd>(self, simd: S) -> [f64x8<S>; 2] {
+        if T::HALVES == 2 {
+            forget_loads();
+        }
+        // SAFETY: a cursor is at a whole line.
+        T::widen(unsafe { load(simd, self.line) })
     }
 
     #[inline(always)]

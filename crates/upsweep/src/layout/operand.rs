@@ -161,10 +161,11 @@ impl<'a> Operand<'a> {
         Self { data: super::block::zero(), ..self }
     }
 
-    /// The last batch axis, if it lies inside time in memory.
+    /// The last batch axis, if it lies inside time in memory, as all do if there is one step.
     pub fn inner_axis(&self) -> Option<usize> {
         let last = self.axes.len() - 1;
-        (self.axes[last].stride.unsigned_abs() < self.axes[TIME].stride.unsigned_abs()).then_some(last)
+        let inside = self.axes[last].stride.unsigned_abs() < self.axes[TIME].stride.unsigned_abs();
+        (inside || (last != TIME && self.steps() == 1)).then_some(last)
     }
 
     /// Whether each matrix is stored by columns or by rows, if it is contiguous at all.

@@ -1,8 +1,6 @@
 //! The choice of kernels for a pass.
 
-use super::{
-    SHORTEST_RUN, affine, broadcast, chains, cumprod, integer, logits, matmul, prefixes, scaled, trees,
-};
+use super::{affine, broadcast, chains, cumprod, integer, logits, matmul, prefixes, scaled, trees};
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::Real;
@@ -102,16 +100,12 @@ impl Method {
         suits && !self.schedule.is_tree() && (seeds || job[Role::Initial].is_none())
     }
 
-    /// Whether its lanes are so short that they are faster as the marked sequences of one.
+    /// Whether its lanes lie side by side in blocks so small that they are faster as the marked sequences of one.
     pub fn has_short_lanes(&self, job: &Job) -> bool {
         let lead = job.lead();
-        self.numbers
-            && match lead.inner_axis().map(|axis| lead.axes()[axis].len) {
-                None => self.dtype.parts() == 1 && lead.steps() < SHORTEST_RUN,
-                Some(lanes) => {
-                    lanes * self.dtype.working().size() >= 32 && lanes * lead.steps() < SMALLEST_TASK
-                }
-            }
+        let fills = |lanes: usize| lanes * self.dtype.working().size() >= 32;
+        let lanes = lead.inner_axis().map(|axis| lead.axes()[axis].len);
+        self.numbers && lanes.is_some_and(|lanes| fills(lanes) && lanes * lead.steps() < SMALLEST_TASK)
     }
 
     /// Whether it is a product of real numbers, which has kernels of its own.

@@ -2,9 +2,9 @@
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
-use super::{Adjoints, Kernels, Products, Watch};
+use super::{Adjoints, Kernels, NEAR, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
-use crate::kernel::magnitudes::Magnitudes;
+use crate::kernel::magnitudes::{Extremes, Magnitudes};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
@@ -13,9 +13,9 @@ use crate::layout::Block;
 /// Steps between renormalisations of the running product.
 const SPAN: usize = 8;
 
-/// Factors within this ratio of 1, and zeros, are tame: a span multiplies to within 2^±800,
-/// which leaves room for the whole range of `f32` inside that of `f64`.
-const TAME: f64 = power_of_two(100);
+/// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
+/// That leaves room for the whole range of `f32` inside that of `f64`.
+const REACH: i64 = 800;
 
 impl<T: Real> Kernels for Across<T> {
     fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
@@ -102,31 +102,41 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     span @ [.., len]: [usize; 3],
     starts: u32,
 ) -> bool {
-    let (mut range, mut lines) = (Magnitudes::new(simd), [splat::<S, T::Line<S>>(simd, 0.0); SPAN]);
-    let x = x.column(span, ahead);
-    for (step, line) in lines[..len].iter_mut().enumerate() {
-        *line = x(step).load(simd);
-        range.include(*line);
+    let (mut range, x) = (Magnitudes::new(simd), x.column(span, ahead));
+    for step in 0..len {
+        range.include(x(step).load(simd));
     }
-    if !range.are_within(TAME) {
-        return false;
+    if !range.are_within(power_of_two(REACH / SPAN as i64)) {
+        for half in 0..T::HALVES {
+            let mut extremes = Extremes::new(simd);
+            for step in 0..len {
+                extremes.include(x(step).widen(simd)[half]);
+            }
+            if !extremes.are_within(power_of_two(REACH)) {
+                return false;
+            }
+        }
     }
 
     // An output is `local * scale * rest`, where `local` starts from 1 in each span.
     let one = f64x8::splat(simd, 1.0);
     let (mut local, mut scale, mut rest) = ([one; 2], [one; 2], [one; 2]);
+    let [low, high] = products.exponents;
+    let whole = (i64x8::load_array(simd, low) | i64x8::load_array(simd, high)).simd_eq(0).all_true();
     for half in 0..T::HALVES {
-        let exponent = i64x8::load_array(simd, products.exponents[half]);
-        let first = if T::HALVES == 1 { exponent >> 1 } else { exponent };
-        scale[half] = f64x8::load_array(simd, products.mantissas[half]) * powers_of_two(first);
-        rest[half] = powers_of_two(exponent - first);
+        scale[half] = f64x8::load_array(simd, products.mantissas[half]);
+        if !whole {
+            let exponent = i64x8::load_array(simd, products.exponents[half]);
+            let first = if T::HALVES == 1 { exponent >> 1 } else { exponent };
+            (scale[half], rest[half]) = (scale[half] * powers_of_two(first), powers_of_two(exponent - first));
+        }
     }
     let out = out.as_ref().map(
         #[inline(always)]
         |out| out.column(span, ahead),
     );
-    for (step, &line) in lines[..len].iter().enumerate() {
-        let factors = T::widen(line);
+    for step in 0..len {
+        let factors = x(step).widen(simd);
         if starts >> step & 1 == 1 {
             (local, scale, rest, *products) = ([one; 2], [one; 2], [one; 2], Products::ONE);
         }
@@ -143,9 +153,17 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
         }
     }
 
+    let mut range = Magnitudes::new(simd);
+    for (half, local) in local[..T::HALVES].iter_mut().enumerate() {
+        *local *= f64x8::load_array(simd, products.mantissas[half]);
+        products.mantissas[half] = local.to_array();
+        range.include(*local);
+    }
+    if whole && range.are_within(power_of_two(NEAR)) {
+        return true;
+    }
     // This is `Scaled::new` on vectors. A tame span cannot make a subnormal mantissa.
-    for (half, &local) in local[..T::HALVES].iter().enumerate() {
-        let product = f64x8::load_array(simd, products.mantissas[half]) * local;
+    for (half, &product) in local[..T::HALVES].iter().enumerate() {
         let (bits, normal): (i64x8<S>, _) = (product.bitcast(), product.is_normal());
         let field = Scaled::FIELD as i64;
         let exponent =

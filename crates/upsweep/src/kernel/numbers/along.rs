@@ -4,23 +4,19 @@ use std::ops::Range;
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
-use super::{Adjoints, Kernels, Products, Watch};
+use super::{Adjoints, Kernels, NEAR, Products, Watch, whole_if_near};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::doubling::{Doubling, Maps};
-use crate::kernel::magnitudes::Magnitudes;
+use crate::kernel::magnitudes::{Extremes, Magnitudes};
 use crate::kernel::runs::{Place, Run, Runs, SPAN};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Along, Exponents, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
-/// Factors are tame if they are zero, or so near 1 that those of a span multiply to within
-/// 2 to this power or its negative.
-const REACH: usize = 960;
+/// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
+const REACH: i64 = 960;
 const SHORT_SPAN: usize = 16;
-
-/// A product with an exponent up to this stays in the range of `f64` across tame factors.
-const NEAR: i64 = 60;
 
 /// A product as a `value` that is zero or near 1, and an exponent that is kept `apart`.
 #[derive(Clone, Copy)]
@@ -34,12 +30,9 @@ struct Carry {
 impl Carry {
     #[inline(always)]
     fn new(y: Scaled) -> Self {
-        if y.exponent.abs() <= NEAR {
-            return Self { value: y.mantissa * power_of_two(y.exponent), apart: 0, powers: [1.0; 2] };
-        }
-        let half = (y.exponent / 2).clamp(-1023, 1023);
-        let powers = [power_of_two(half), power_of_two((y.exponent - half).clamp(-1023, 1023))];
-        Self { value: y.mantissa, apart: y.exponent, powers }
+        let (value, apart) = whole_if_near(y);
+        let half = (apart / 2).clamp(-1023, 1023);
+        Self { value, apart, powers: [power_of_two(half), power_of_two((apart - half).clamp(-1023, 1023))] }
     }
 
     #[inline(always)]
@@ -167,13 +160,42 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 poison = line.mul_add(T::zero(), poison);
             },
         );
-        let reach = if WHOLE || span.len() > SHORT_SPAN { REACH / SPAN } else { REACH / SHORT_SPAN };
         // A zero does not drop an infinity or NaN, as the start of a sequence must.
-        if !range.are_within(power_of_two(reach as i64)) || (RESTARTS && poison.is_nan().any_true()) {
+        if RESTARTS && poison.is_nan().any_true() {
             return None;
+        }
+        if !range.are_within(power_of_two(REACH / SPAN as i64)) {
+            let mut extremes = Extremes::new(simd);
+            runs.inspect::<S, WHOLE>(
+                simd,
+                runs.factors,
+                span,
+                #[inline(always)]
+                |line| {
+                    for half in 0..T::HALVES {
+                        extremes.include(T::widen(line)[half])
+                    }
+                },
+            );
+            if !extremes.are_together_within(power_of_two(REACH)) {
+                return None;
+            }
         }
 
         let Carry { value, apart, powers } = y;
+        if !RESTARTS && runs.states.is_none() {
+            let mut totals = [f64x8::splat(simd, 1.0); 2];
+            runs.for_each_line::<WHOLE>(
+                span,
+                #[inline(always)]
+                |at| {
+                    let x = Run::wide(runs.factors, simd, at, T::one());
+                    totals = [totals[0] * x[0], totals[1] * x[1]];
+                },
+            );
+            let total = if T::HALVES == 2 { totals[0] * totals[1] } else { totals[0] };
+            return Some(y.with(value * total.reduce_product()));
+        }
         // The first step of a sequence drops the product, and adds its factor to those that start `later`.
         let (mut doubling, zero) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, 0.0));
         let (mut product, mut later) = (f64x8::splat(simd, value), zero);

@@ -28,7 +28,10 @@ pub trait Kernels: Layout {
     fn store(adjoints: &[Adjoints], to: &Tile<Self>);
 }
 
-/// The running products of one group of lanes, each a [`Scaled`].
+/// A product with an exponent up to this stays in the range of `f64` across tame factors, so it can be kept whole.
+const NEAR: i64 = 60;
+
+/// The running products of one group of lanes. Each is a [`Scaled`], or else is whole, with an exponent of zero.
 #[derive(Clone, Copy)]
 pub struct Products {
     mantissas: [[f64; 8]; 2],
@@ -36,21 +39,17 @@ pub struct Products {
 }
 
 impl Products {
-    pub const ONE: Self =
-        Self { mantissas: [[Scaled::ONE.mantissa; 8]; 2], exponents: [[Scaled::ONE.exponent; 8]; 2] };
+    pub const ONE: Self = Self { mantissas: [[1.0; 8]; 2], exponents: [[0; 8]; 2] };
 
     #[inline(always)]
     pub fn get(&self, lane: usize) -> Scaled {
-        Scaled {
-            mantissa: self.mantissas.as_flattened()[lane],
-            exponent: self.exponents.as_flattened()[lane],
-        }
+        Scaled::new(self.mantissas.as_flattened()[lane], self.exponents.as_flattened()[lane])
     }
 
     #[inline(always)]
     pub fn set(&mut self, lane: usize, product: Scaled) {
-        self.mantissas.as_flattened_mut()[lane] = product.mantissa;
-        self.exponents.as_flattened_mut()[lane] = product.exponent;
+        (self.mantissas.as_flattened_mut()[lane], self.exponents.as_flattened_mut()[lane]) =
+            whole_if_near(product);
     }
 
     /// The rescue: the plain loop over some steps of one group, on numbers without a range.
@@ -83,6 +82,11 @@ impl Products {
             }
         }
     }
+}
+
+#[inline(always)]
+fn whole_if_near(Scaled { mantissa, exponent }: Scaled) -> (f64, i64) {
+    if exponent.abs() <= NEAR { (mantissa * power_of_two(exponent), 0) } else { (mantissa, exponent) }
 }
 
 /// An adjoint that is not below this can take 16 factors that are not below [`FAINT_FACTOR`]

@@ -17,15 +17,20 @@ use crate::error::Result;
 use crate::kernel::{Real, small};
 use crate::layout::{Job, Role, Schedule, Sweep};
 
-/// Matrices larger than this cost more to move into tiles than tiles save, unless time must be split.
+/// Matrices larger than this cost more to move into tiles than tiles save. A lone lane has more to gain.
 const SMALL_BYTES: usize = 200;
+const SMALL_BYTES_ALONE: usize = 300;
+
+/// So many steps for each number of a factor repay the room that chunks of time take.
+const STEPS_WORTH_SPLITTING: usize = 100;
 
 pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
     let ([rows, size, parts], lanes) = (sweep.state(), sweep.lead().lanes());
     let factors = sweep.legs[0].factors.as_ref().expect("matrices have factors");
-    let long = sweep.steps() >= 16 * T::LANES && schedule == Schedule::Auto;
+    let long = sweep.steps() / STEPS_WORTH_SPLITTING >= factors.entries() && schedule == Schedule::Auto;
     let fills_vectors = 2 * lanes >= T::LANES || long;
-    let is_small = rows.max(size) * size * parts * size_of::<T>() <= SMALL_BYTES || (long && lanes == 1);
+    let is_small = rows.max(size) * size * parts * size_of::<T>()
+        <= if lanes == 1 { SMALL_BYTES_ALONE } else { SMALL_BYTES };
     let tiles = size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1);
     if !sweep.course.affine && streamed::suits::<T>(factors, rows) {
         streamed::run::<T>(sweep)
