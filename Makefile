@@ -47,6 +47,7 @@ lint: .venv/group-lint
 bench: .venv/built .venv/group-bench
 	$(BIN)/python bench/run.py $(CASES) $(if $(CASES),,| $(BIN)/python bench/chart.py)
 	$(BIN)/python bench/faults.py
+	$(BIN)/python bench/growth.py
 	$(BIN)/python bench/long.py
 	$(BIN)/python bench/ragged.py
 	$(BIN)/python bench/schedules.py

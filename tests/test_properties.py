@@ -6,7 +6,18 @@ import numpy as np
 import oracles
 import pytest
 import upsweep
-from cases import DTYPES, LAYOUTS, MODELS, PRODUCTS, RECURRENCES, SCHEDULES, TREES, cases, nonlinear_cases, normal
+from cases import (
+    DTYPES,
+    LAYOUTS,
+    MODELS,
+    PRODUCTS,
+    RECURRENCES,
+    SCHEDULES,
+    TREES,
+    cases,
+    nonlinear_cases,
+    normal,
+)
 from conftest import Interface
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -10,17 +10,17 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 pub use shift::rescale;
-use shift::{shift, shift_with};
+use shift::{halves, shift, shift_with};
 pub use tiny::is_tiny;
 
-use super::complex::Conjugate;
+use super::complex::{Conjugate, swapped};
 use super::exponents::{exponent_of, rounding};
 use super::gemm::{Product, Rows};
 use super::lookahead::prefetch;
 use super::simd::vectorized;
 use super::vector::Real;
 use super::{Lookahead, Packed, Tile, Tiles};
-use crate::algebra::{DType, Scaled};
+use crate::algebra::DType;
 use crate::layout::{Block, Buffer, LINE};
 
 /// Bytes of the products of one stretch. They stay in the first-level cache.
@@ -176,7 +176,8 @@ impl<T: Real> Rescaling<T> {
                 return index;
             }
             if let Some((out, exponents)) = tiles.states.zip(tiles.exponents) {
-                let after = start.map_or(0, |_| self.exponent((trial, [0, index + 1]), top));
+                let after =
+                    if start.is_some() { self.exponent(simd, (trial, [0, index + 1]), top) } else { 0 };
                 let (shown, taken) = if self.exclusive { (index, before) } else { (index + 1, after) };
                 shift_with(simd, (out, [group, step + index]), (trial, [0, shown]), -taken);
                 exponents.set([group, step + index, 0], start.map_or(0, |start| start + taken));
@@ -188,34 +189,31 @@ impl<T: Real> Rescaling<T> {
 
     /// Leaves a mantissa times `2^boost` in `to`. Returns the exponent that was taken out, if there is one.
     fn normalize(&self, to: (Matrices<T>, Place), from: (Matrices<T>, Place), boost: i64) -> Option<i64> {
-        let top = vectorized!(simd => largest(simd, from));
-        let taken = (top > 0.0 && top.is_finite()).then(|| self.exponent(from, top) - boost);
+        let taken = vectorized!(simd => {
+            let top = largest(simd, from);
+            if top > 0.0 && top.is_finite() { Some(self.exponent(simd, from, top) - boost) } else { None }
+        });
         shift(to, from, -taken.unwrap_or(0));
         taken
     }
 
     /// That of a matrix whose largest part is `top`, which is finite and not zero.
     #[inline(always)]
-    fn exponent(&self, (tile, [group, step]): (Matrices<T>, Place), top: f64) -> i64 {
+    fn exponent<S: Simd>(&self, simd: S, (tile, at): (Matrices<T>, Place), top: f64) -> i64 {
         let exponent = exponent_of(top, self.rounding);
         if self.shape[2] == 1 {
             return exponent;
         }
-        let part = |index: usize, part: usize| {
-            let cols = tile.len(Block::COL);
-            T::from_f64(
-                Scaled::new(tile.block().get([group, step, index / cols, index % cols, part, 0]), -exponent)
-                    .to_f64(),
-            )
-        };
-        exponent + i64::from((0..tile.entries() / 2).any(|index| carries(part(index, 0), part(index, 1))))
+        // The modulus of an entry may reach 1 though its parts do not.
+        let ([half, rest], mut most) =
+            (halves::<T>(-exponent).map(T::from_f64), T::Line::splat(simd, T::zero()));
+        for offset in (0..tile.entries()).step_by(T::LANES) {
+            let parts =
+                tile.load_line(simd, at, offset.min(tile.entries().saturating_sub(T::LANES))) * half * rest;
+            most = most.max(parts * parts + swapped(parts * parts));
+        }
+        exponent + i64::from(most.simd_ge(T::one()).any_true())
     }
-}
-
-/// Whether a complex number, whose parts are under 1, is not.
-#[inline(always)]
-fn carries<T: Real>(re: T, im: T) -> bool {
-    re * re + im * im >= T::one()
 }
 
 fn show<T: Real>(tiles: &Tiles<Packed<T>>, at: Place, state: (Matrices<T>, Place), exponent: Option<i64>) {

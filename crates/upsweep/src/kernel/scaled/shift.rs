@@ -16,7 +16,7 @@ fn farthest<T: Real>() -> i64 {
 }
 
 #[inline(always)]
-fn halves<T: Real>(by: i64) -> [f64; 2] {
+pub fn halves<T: Real>(by: i64) -> [f64; 2] {
     let by = by.clamp(-farthest::<T>(), farthest::<T>());
     [power_of_two(by >> 1), power_of_two(by - (by >> 1))]
 }

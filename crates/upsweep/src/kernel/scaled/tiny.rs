@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 
-use super::{Matrices, Rescaling, carries};
+use super::{Matrices, Rescaling};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::exponents::{self, exponent_of};
 use crate::kernel::lookahead::prefetch_stream;
@@ -109,7 +109,8 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
         for row in 0..D {
             carry |= P == 1 && exponent_of(parts.0[row].abs().reduce_max().into(), rounding) > 0;
             for col in 0..D * (P - 1) {
-                carry |= carries(parts.0[row][2 * col], parts.0[row][2 * col + 1]);
+                let (re, im) = (parts.0[row][2 * col], parts.0[row][2 * col + 1]);
+                carry |= re * re + im * im >= T::one();
             }
         }
         carry
