@@ -131,6 +131,18 @@ def test_regrouping_matrices_stays_in_range_where_the_loop_does(via, simd_level,
     assert_array_equal(via.forward("cummatmul", a, initial=initial), expected)
 
 
+def test_regrouped_rounding_does_not_overflow_a_steady_state(simd_level):
+    gates = np.full(64, 100, np.float32)
+    assert_array_equal(upsweep.linear_scan(gates, 1 - gates, initial=1.0), 1)
+
+
+@pytest.mark.parametrize("size", range(1, 10))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_infinite_state_stays_infinite(simd_level, dtype, size):
+    a, b = np.ones((4, size, size), dtype), np.full((4, size), inf, dtype)
+    assert_array_equal(upsweep.matrix_scan(a, b), inf)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 6, 20])
 @pytest.mark.parametrize("steps", [2, 1000])
 def test_the_first_product_is_the_first_factor(via, size, steps):

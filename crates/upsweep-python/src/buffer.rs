@@ -46,14 +46,14 @@ fn view_capsule<'a>(capsule: &'a Bound<PyCapsule>) -> PyResult<Array<'a>> {
     // SAFETY: under this name a capsule holds a `DLManagedTensor` that nobody has taken from it.
     let tensor =
         unsafe { &capsule.pointer_checked(Some(c"dltensor"))?.cast::<DLManagedTensor>().as_ref().dl_tensor };
-    let dtype = match (tensor.dtype.code, tensor.dtype.bits) {
-        (DLDataTypeCode::FLOAT, 16) => DType::Float16,
-        (DLDataTypeCode::FLOAT, 32) => DType::Float32,
-        (DLDataTypeCode::FLOAT, 64) => DType::Float64,
-        (DLDataTypeCode::BFLOAT, 16) => DType::BFloat16,
-        (DLDataTypeCode::COMPLEX, 64) => DType::Complex64,
-        (DLDataTypeCode::COMPLEX, 128) => DType::Complex128,
-        (DLDataTypeCode::INT, 64) => DType::Int64,
+    let dtype = match (tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes) {
+        (DLDataTypeCode::FLOAT, 16, 1) => DType::Float16,
+        (DLDataTypeCode::FLOAT, 32, 1) => DType::Float32,
+        (DLDataTypeCode::FLOAT, 64, 1) => DType::Float64,
+        (DLDataTypeCode::BFLOAT, 16, 1) => DType::BFloat16,
+        (DLDataTypeCode::COMPLEX, 64, 1) => DType::Complex64,
+        (DLDataTypeCode::COMPLEX, 128, 1) => DType::Complex128,
+        (DLDataTypeCode::INT, 64, 1) => DType::Int64,
         _ => return Err(PyTypeError::new_err(format!("no kernel takes dtype {:?}", tensor.dtype))),
     };
     let ndim = tensor.ndim as usize;
@@ -62,7 +62,8 @@ fn view_capsule<'a>(capsule: &'a Bound<PyCapsule>) -> PyResult<Array<'a>> {
         Axis::new(*tensor.shape.add(i) as usize, *tensor.strides.add(i) as isize * dtype.size() as isize)
     };
     let has_strides = ndim == 0 || !tensor.strides.is_null();
-    if tensor.device.device_type != DLDeviceType::CPU
+    if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST]
+        .contains(&tensor.device.device_type)
         || !has_strides
         || (tensor.data.is_null() && (0..ndim).all(|i| axis(i).len > 0))
     {

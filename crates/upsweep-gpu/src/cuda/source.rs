@@ -73,7 +73,8 @@ impl Source {
         })
     }
 
-    /// Machine code for a compute capability, such as 90 for an H100. Unlike PTX, it suits an older driver.
+    /// Machine code for a compute capability, such as 90 for an H100. Unlike PTX, it suits an older driver
+    /// of the same major version.
     pub fn cubin(&self, capability: u32) -> Result<Vec<u8>> {
         let text = CString::new([PRELUDE, &self.text].concat()).map_err(failure("read a kernel"))?;
         let options = [format!("--gpu-architecture=sm_{capability}"), "--std=c++17".to_owned()];

@@ -1,12 +1,13 @@
-//! What a handler needs of XLA's C interface, `xla/ffi/api/c_api.h`, which only ever grows at the ends of its structs.
+//! What a handler needs of XLA's C interface, `xla/ffi/api/c_api.h`. Within a major version, structs grow only at their ends.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use upsweep::raw::{DType, Form};
 
-/// The version of the interface that these declarations follow.
-const VERSION: [c_int; 2] = [0, 3];
+/// The newest version that these declarations are known to fit. XLA refuses any that is newer than its own,
+/// and may refuse one that is a year older.
+const VERSION: [c_int; 2] = [0, 6];
 
 const METADATA_EXTENSION: c_int = 1;
 const STRING_ATTRIBUTE: c_int = 4;
@@ -156,7 +157,8 @@ impl Frame {
             let is_query = !self.extension.is_null() && (*self.extension).kind == METADATA_EXTENSION;
             if is_query {
                 let metadata = (*self.extension).metadata;
-                ((*metadata).version, (*metadata).traits) = (Versioned::new(VERSION), 0);
+                ((*metadata).version, (*metadata).traits) =
+                    (Versioned::new(VERSION.min(self.api().version.fields)), 0);
             }
             is_query
         }

@@ -179,8 +179,8 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
     /// The `v`th vector of the dot products of `s` with each row.
     #[inline(always)]
     unsafe fn dots(self, matrix: *const T, s: *const T, v: usize, stream: Stream) -> V {
-        if !WIDE && V::LEN == 4 {
-            return self.dots_of_four(matrix, s, stream);
+        if !WIDE && V::LEN <= 8 {
+            return self.few_dots(matrix, s, stream);
         }
         let (mut sums, len) = ([splat::<S, V>(self.simd, 0.0); 16], self.len(v));
         let rows = matrix.add(v * V::LEN * self.size);
@@ -210,15 +210,22 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
 
     /// So few rows are better transposed, which need not wait for the state as horizontal sums do.
     #[inline(always)]
-    unsafe fn dots_of_four(self, matrix: *const T, s: *const T, stream: Stream) -> V {
-        let mut vectors = [splat::<S, V>(self.simd, 0.0); 4];
-        for k in 0..self.size {
-            self.prefetch(matrix.add(k * self.size), k, 0, stream);
-            vectors[k] = self.load(matrix.add(k * self.size), 0);
+    unsafe fn few_dots(self, matrix: *const T, s: *const T, stream: Stream) -> V {
+        let mut vectors = [splat::<S, V>(self.simd, 0.0); 8];
+        for k in 0..V::LEN {
+            if k < self.size {
+                self.prefetch(matrix.add(k * self.size), k, 0, stream);
+                vectors[k] = self.load(matrix.add(k * self.size), 0);
+            }
         }
-        shuffle::<S, V, 4, true>(&mut vectors, 4);
-        for k in 0..self.size {
-            vectors[k] *= V::splat(self.simd, *s.add(k));
+        shuffle::<S, V, 8, true>(&mut vectors, V::LEN);
+        for k in 0..4 {
+            if k < self.size {
+                vectors[k] *= V::splat(self.simd, *s.add(k));
+            }
+            if V::LEN == 8 && k + 4 < self.size {
+                vectors[k] = vectors[k + 4].mul_add(V::splat(self.simd, *s.add(k + 4)), vectors[k]);
+            }
         }
         (vectors[0] + vectors[1]) + (vectors[2] + vectors[3])
     }

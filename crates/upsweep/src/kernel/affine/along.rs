@@ -141,6 +141,9 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
                     let restarts = course.exclusive && !course.backward;
                     states[at.index] =
                         T::narrow(if restarts { runs.restarted(simd, at, shown, 0.0) } else { shown });
+                    if GATED && T::HALVES == 2 {
+                        poison = states[at.index].mul_add(T::zero(), poison);
+                    }
                 }
             },
         );

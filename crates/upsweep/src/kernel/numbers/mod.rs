@@ -89,7 +89,7 @@ fn whole_if_near(Scaled { mantissa, exponent }: Scaled) -> (f64, i64) {
     if exponent.abs() <= NEAR { (mantissa * power_of_two(exponent), 0) } else { (mantissa, exponent) }
 }
 
-/// An adjoint that is not below this can take 16 factors that are not below [`FAINT_FACTOR`]
+/// An adjoint that is not below this can take a vector of factors that are not below [`FAINT_FACTOR`]
 /// without underflow.
 pub const FAINT_ADJOINT: f64 = power_of_two(-200);
 const FAINT_FACTOR: f64 = power_of_two(-50);
