@@ -1,8 +1,8 @@
-"""How time and peak memory grow at ten times the size: both passes through NumPy, each in a process of its own.
+"""How time and peak memory grow at ten times the size: both passes through NumPy, each in its own process.
 
     python bench/growth.py [ELEMENTS]
 
-Memory is what the process gains over its inputs, as a multiple of the result and the gradients. It needs Linux.
+Memory is what the process gains, as a multiple of the result and the gradients. It needs Linux.
 """
 
 import math

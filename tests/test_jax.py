@@ -36,7 +36,8 @@ def test_first_and_second_derivatives_match_pytorch(call):
     arrays = tuple(call.arrays())
 
     def loss(*leaves):
-        return (abs(call(*leaves)) ** 2).sum()
+        y = call(*leaves)
+        return (y * y.conj()).real.sum()  # `abs` has no second derivative at zero
 
     def gradient(*leaves):
         return [g.conj() for g in jax.grad(loss, range(len(leaves)))(*leaves)]

@@ -71,7 +71,7 @@ def test_nonlinear_operations_match_their_definitions(via, name, data, layout, w
 
 @given(cases(schedules=("auto",) * 6 + SCHEDULES, dtypes=DTYPES[:4], most=60_000), st.booleans())
 def test_small_integers_come_out_exactly(simd_level, case, with_output):
-    """No order of the steps rounds them, so a term that is lost or taken twice shows, however long the scan."""
+    """No order of the steps rounds them, so a term that is lost or taken twice shows at any length."""
 
     def integers(shape):
         return np.round(normal(case.rng, shape, case.dtype) / 2).astype(case.dtype)
