@@ -61,6 +61,7 @@ CASES = [
     Case("cumprod", (1 << 24,), 0),
     Case("cummatmul", (4096, 32, 4, 4), 1),
     Case("cummatmul", (100_000, 3, 3), 0, "float64"),
+    Case("cummatmul", (10_000, 6, 4, 4), 1, "float64"),
     Case("cummatmul", (5000, 7, 7), 0),
     Case("cummatmul", (1000, 8, 8), 0, "complex128"),
     Case("cummatmul", (8, 1024, 16, 16), 1),

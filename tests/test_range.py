@@ -1,5 +1,6 @@
 """Zeros, infinities and products that leave the range. A comment names a public report of the same fault."""
 
+import math
 from itertools import pairwise, product
 
 import numpy as np
@@ -129,6 +130,24 @@ def test_regrouping_matrices_stays_in_range_where_the_loop_does(via, simd_level,
     initial = np.ldexp(np.eye(size, dtype=np.float32), -120 * sign)
     expected = oracles.forward("cummatmul", a, initial=initial, axis=0)
     assert_array_equal(via.forward("cummatmul", a, initial=initial), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("late", [-0.5, -0.0, 2.0**100, inf, nan])
+@pytest.mark.parametrize("first", [-1, 0, 1])
+def test_a_product_that_has_vanished_still_follows_its_factors(simd_level, dtype, first, late):
+    x = np.full(600, 2.0**-4, dtype)
+    x[0], x[400:420] = first, late
+    mantissa, exponent, expected = 1.0, 0, []
+    for factor in x.tolist():
+        mantissa, taken = math.frexp(mantissa * factor)
+        exponent += taken
+        expected.append((mantissa, exponent))
+    with np.errstate(over="ignore"):
+        expected = np.ldexp(*zip(*expected, strict=True)).astype(dtype)
+    y = upsweep.cumprod(x)
+    assert_array_equal(y, expected)
+    assert_array_equal(np.signbit(y[y == 0]), np.signbit(expected[y == 0]))
 
 
 def test_regrouped_rounding_does_not_overflow_a_steady_state(simd_level):

@@ -150,6 +150,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
     ) -> Option<Carry> {
         let Self { simd, runs, exclusive, .. } = self;
         let (mut range, mut poison) = (Magnitudes::new(simd), splat::<S, T::Line<S>>(simd, y.value * 0.0));
+        let mut signs = splat::<S, T::Line<S>>(simd, 0.0).to_bits();
         runs.inspect::<S, WHOLE>(
             simd,
             runs.factors,
@@ -157,6 +158,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
             #[inline(always)]
             |line| {
                 range.include(line);
+                signs |= line.to_bits();
                 poison = line.mul_add(T::zero(), poison);
             },
         );
@@ -183,18 +185,25 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         }
 
         let Carry { value, apart, powers } = y;
-        if !RESTARTS && runs.states.is_none() {
-            let mut totals = [f64x8::splat(simd, 1.0); 2];
-            runs.for_each_line::<WHOLE>(
-                span,
-                #[inline(always)]
-                |at| {
-                    let x = Run::wide(runs.factors, simd, at, T::one());
-                    totals = [totals[0] * x[0], totals[1] * x[1]];
-                },
-            );
-            let total = if T::HALVES == 2 { totals[0] * totals[1] } else { totals[0] };
-            return Some(y.with(value * total.reduce_product()));
+        // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
+        let shown = T::from_f64(value * powers[0] * powers[1]);
+        let stays_zero = shown.is_zero() && self.exponents.is_none() && {
+            let sign = splat::<S, T::Line<S>>(simd, -0.0).to_bits();
+            let signed_ones = T::Line::from_bits(signs & sign | splat::<S, T::Line<S>>(simd, 1.0).to_bits());
+            range.most.simd_le(signed_ones).all_true()
+        };
+        if !RESTARTS && (stays_zero || runs.states.is_none()) {
+            let total = value * self.total::<WHOLE>(span);
+            if let Some(out) = runs.states.filter(|_| !total.is_nan()) {
+                runs.for_each_line::<WHOLE>(
+                    span,
+                    #[inline(always)]
+                    |at| out.store(at, T::Line::splat(simd, shown)),
+                );
+            }
+            if runs.states.is_none() || !total.is_nan() {
+                return Some(y.with(total));
+            }
         }
         // The first step of a sequence drops the product, and adds its factor to those that start `later`.
         let (mut doubling, zero) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, 0.0));
@@ -229,6 +238,21 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
             0.0 => y.with(Doubling::<S, REVERSE>::last(product)),
             later => Carry::new(later.into()),
         })
+    }
+
+    /// The product of the tame factors of a span.
+    #[inline(always)]
+    fn total<const WHOLE: bool>(self, span: &Range<usize>) -> f64 {
+        let mut totals = [f64x8::splat(self.simd, 1.0); 2];
+        self.runs.for_each_line::<WHOLE>(
+            span,
+            #[inline(always)]
+            |at| {
+                let x = Run::wide(self.runs.factors, self.simd, at, T::one());
+                totals = [totals[0] * x[0], totals[1] * x[1]];
+            },
+        );
+        if T::HALVES == 2 { totals[0] * totals[1] } else { totals[0] }.reduce_product()
     }
 
     /// Writes any exponents of a line, whose products lack `apart`. Returns the mantissas.
