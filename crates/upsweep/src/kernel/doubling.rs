@@ -67,10 +67,4 @@ impl<S: Simd, const REVERSE: bool> Doubling<S, REVERSE> {
     pub fn last(values: f64x8<S>) -> f64 {
         values[if REVERSE { 0 } else { 7 }]
     }
-
-    /// The vectors of a line, in the order of time.
-    #[inline(always)]
-    pub fn halves(count: usize) -> impl Iterator<Item = usize> {
-        (0..count).map(move |index| if REVERSE { count - 1 - index } else { index })
-    }
 }

@@ -1,4 +1,4 @@
-//! The range guards of the kernels that regroup numbers.
+//! The range guard of the kernels that regroup numbers.
 
 use fearless_simd::{f64x8, prelude::*, u8x64, u32x16, u64x8};
 
@@ -48,35 +48,17 @@ impl<V> Magnitudes<V> {
     }
 }
 
-/// The least and the greatest magnitude that a product of some of the factors included can have, if it is not zero.
-/// It costs more than [`Magnitudes`], and lets a few extreme factors pass.
-#[derive(Clone, Copy)]
-pub struct Extremes<S: Simd> {
-    least: f64x8<S>,
-    most: f64x8<S>,
-}
-
-impl<S: Simd> Extremes<S> {
+impl<S: Simd> Magnitudes<f64x8<S>> {
+    /// Instead of [`Self::include`], bounds every product of some of the factors. That costs more, and lets a few
+    /// extreme factors pass. A NaN counts as a large one.
     #[inline(always)]
-    pub fn new(simd: S) -> Self {
-        Self { least: splat(simd, 1.0), most: splat(simd, 1.0) }
-    }
-
-    /// A NaN counts as a large factor.
-    #[inline(always)]
-    pub fn include(&mut self, factors: f64x8<S>) {
+    pub fn compound(&mut self, factors: f64x8<S>) {
         let (magnitude, one) = (factors.abs(), f64x8::splat(factors.token(), 1.0));
         self.least *= (magnitude.simd_gt(0.0) & magnitude.simd_lt(one)).select(magnitude, one);
         self.most *= magnitude.simd_le(one).select(one, magnitude);
     }
 
-    /// Whether no element's are further from 1 than `ratio`.
-    #[inline(always)]
-    pub fn are_within(self, ratio: f64) -> bool {
-        (self.least.simd_ge(1.0 / ratio) & self.most.simd_le(ratio)).all_true()
-    }
-
-    /// The same for products over all elements.
+    /// [`Self::are_within`], for products over all elements.
     #[inline(always)]
     pub fn are_together_within(self, ratio: f64) -> bool {
         self.least.reduce_product() >= 1.0 / ratio && self.most.reduce_product() <= ratio

@@ -104,7 +104,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     Shape<S, V, D, P, TRANSPOSED>
 {
     const NUMBERS: usize = D * D * P;
-    /// More would not fit only on registers that have no kernel.
+    /// The cap binds only on registers that have no kernel, whose tables must compile all the same.
     const VECTORS: usize = if Self::NUMBERS > 4 * V::LEN { 4 } else { Self::NUMBERS.div_ceil(V::LEN) };
 
     /// A step is a short chain of dependent instructions, so a few lanes advance together.

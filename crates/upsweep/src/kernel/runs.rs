@@ -63,13 +63,12 @@ impl<'a, T: Real, const REVERSE: bool> Tiles<'a, Along<T, REVERSE>> {
             steps,
         }
     }
+}
 
-    /// The groups, in the direction in which each is read.
-    #[inline(always)]
-    pub fn in_memory_order(&self) -> impl Iterator<Item = usize> + use<T, REVERSE> {
-        let groups = self.groups;
-        (0..groups).map(move |index| if REVERSE { groups - 1 - index } else { index })
-    }
+/// The indices below `count`, in the direction that time has in memory.
+#[inline(always)]
+pub fn with_time<const REVERSE: bool>(count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |index| if REVERSE { count - 1 - index } else { index })
 }
 
 impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
@@ -79,9 +78,8 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
     pub fn for_each_line<const WHOLE: bool>(&self, span: &Range<usize>, mut visit: impl FnMut(Place)) {
         let len = if WHOLE { SPAN } else { span.len() };
         assert!(len <= SPAN && len <= self.steps && span.start <= self.steps - len);
-        let lines = len.div_ceil(T::LANES);
         let lowest = if REVERSE { 1 - (span.start + len) as isize } else { span.start as isize };
-        for index in (0..lines).map(|line| if REVERSE { lines - 1 - line } else { line }) {
+        for index in with_time::<REVERSE>(len.div_ceil(T::LANES)) {
             let below = index * T::LANES;
             let own = if WHOLE { T::LANES } else { T::LANES.min(len - below) };
             let start = span.start + if REVERSE { len - below - own } else { below };

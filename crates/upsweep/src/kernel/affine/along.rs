@@ -11,7 +11,7 @@ use super::{Kernels, Numbers, Stepping};
 use crate::algebra::power_of_two;
 use crate::kernel::doubling::Doubling;
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::runs::{Runs, SPAN};
+use crate::kernel::runs::{Runs, SPAN, with_time};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Along, Lookahead, Tile, Tiles};
@@ -74,7 +74,7 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
         tiles: &Tiles<Along<T, REVERSE>>,
     ) {
         let mut results = [[splat(self.0, 0.0); _]; _];
-        for group in tiles.in_memory_order() {
+        for group in with_time::<REVERSE>(tiles.groups) {
             let runs = tiles.runs(group);
             let runs = if GATED { runs } else { Runs { factors: None, keep: None, gradients: None, ..runs } };
             let mut carry =
@@ -125,7 +125,7 @@ impl<S: Simd, const REVERSE: bool, const GATED: bool> Recurrence<S, REVERSE, GAT
             #[inline(always)]
             |at| {
                 let (maps, mut shown) = (runs.maps(simd, at, course.backward && course.exclusive), [s; 2]);
-                for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+                for half in with_time::<REVERSE>(T::HALVES) {
                     let maps = doubling.next(maps[half]);
                     let next = maps.apply(s);
                     shown[half] = Doubling::<S, REVERSE>::advance(&mut s, next, course.shows_before());

@@ -4,13 +4,13 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::{Adjoints, Kernels, NEAR, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
-use crate::kernel::magnitudes::{Extremes, Magnitudes};
+use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
-/// Steps between renormalisations of the running product.
+/// Steps between checks of the running product's range.
 const SPAN: usize = 8;
 
 /// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
@@ -108,9 +108,9 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     }
     if !range.are_within(power_of_two(REACH / SPAN as i64)) {
         for half in 0..T::HALVES {
-            let mut extremes = Extremes::new(simd);
+            let mut extremes = Magnitudes::new(simd);
             for step in 0..len {
-                extremes.include(x(step).widen(simd)[half]);
+                extremes.compound(x(step).widen(simd)[half]);
             }
             if !extremes.are_within(power_of_two(REACH)) {
                 return false;

@@ -7,8 +7,8 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 use super::{Adjoints, Kernels, NEAR, Products, Watch, whole_if_near};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::doubling::{Doubling, Maps};
-use crate::kernel::magnitudes::{Extremes, Magnitudes};
-use crate::kernel::runs::{Place, Run, Runs, SPAN};
+use crate::kernel::magnitudes::Magnitudes;
+use crate::kernel::runs::{Place, Run, Runs, SPAN, with_time};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::{Along, Exponents, Lookahead, Tile, Tiles};
@@ -93,7 +93,7 @@ fn multiply<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool, const S
     tiles: &Tiles<Along<T, REVERSE>>,
     exclusive: bool,
 ) {
-    for group in tiles.in_memory_order() {
+    for group in with_time::<REVERSE>(tiles.groups) {
         let (products, runs) = (&mut products[group], tiles.runs(group));
         let lane = Lane::<S, T, REVERSE> {
             simd,
@@ -167,7 +167,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
             return None;
         }
         if !range.are_within(power_of_two(REACH / SPAN as i64)) {
-            let mut extremes = Extremes::new(simd);
+            let mut extremes = Magnitudes::new(simd);
             runs.inspect::<S, WHOLE>(
                 simd,
                 runs.factors,
@@ -175,7 +175,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 #[inline(always)]
                 |line| {
                     for half in 0..T::HALVES {
-                        extremes.include(T::widen(line)[half])
+                        extremes.compound(T::widen(line)[half])
                     }
                 },
             );
@@ -194,14 +194,13 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         };
         if !RESTARTS && (stays_zero || runs.states.is_none()) {
             let total = value * self.total::<WHOLE>(span);
-            if let Some(out) = runs.states.filter(|_| !total.is_nan()) {
+            let Some(out) = runs.states else { return Some(y.with(total)) };
+            if !total.is_nan() {
                 runs.for_each_line::<WHOLE>(
                     span,
                     #[inline(always)]
                     |at| out.store(at, T::Line::splat(simd, shown)),
                 );
-            }
-            if runs.states.is_none() || !total.is_nan() {
                 return Some(y.with(total));
             }
         }
@@ -215,7 +214,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 let (x, keep) =
                     (Run::wide(runs.factors, simd, at, T::one()), Run::wide(runs.keep, simd, at, T::one()));
                 let mut shown = x;
-                for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+                for half in with_time::<REVERSE>(T::HALVES) {
                     let scale = x[half] * keep[half];
                     let maps = doubling.next(Maps { scale, addend: x[half] - scale });
                     let next = product * maps.scale;
@@ -273,7 +272,7 @@ fn pull_back<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool>(
     tiles: &Tiles<Along<T, REVERSE>>,
     exclusive: bool,
 ) {
-    for group in tiles.in_memory_order() {
+    for group in with_time::<REVERSE>(tiles.groups) {
         let (adjoints, runs) = (&mut adjoints[group], tiles.runs(group));
         let runs = Runs { keep: runs.keep.filter(|_| RESTARTS), ..runs };
         let (mut s, mut watch) = (adjoints.values[0][0], Watch::<S, T>::new(simd));
@@ -322,7 +321,7 @@ fn pull_back_span<S: Simd, T: Real, const REVERSE: bool, const WHOLE: bool>(
         #[inline(always)]
         |at| {
             let (maps, mut adjoints) = (runs.maps(simd, at, exclusive), [s; 2]);
-            for half in Doubling::<S, REVERSE>::halves(T::HALVES) {
+            for half in with_time::<REVERSE>(T::HALVES) {
                 let next = doubling.next(maps[half]).apply(s);
                 adjoints[half] = Doubling::<S, REVERSE>::advance(&mut s, next, true);
                 watch.adjoints[0].include(adjoints[half]);
