@@ -10,13 +10,12 @@ if TYPE_CHECKING:
     from typing import Unpack
 
     from numpy.typing import ArrayLike, NDArray
-    from torch import Tensor
 
-    from ._options import OrderOptions, PrefixOptions, Schedule, Tensors
+    from ._options import OrderOptions, PrefixOptions, Schedule, T, Tensors
 
 
 @overload
-def logcumsumexp(x: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+def logcumsumexp(x: Tensors[T], axis: int | None = ..., **options: Unpack[PrefixOptions]) -> T: ...
 @overload
 def logcumsumexp(x: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> NDArray[Any]: ...
 def logcumsumexp(
@@ -45,7 +44,7 @@ def logcumsumexp(
 
 
 @overload
-def entropy(z: Tensors, axis: int = ..., *, across: Any = ...) -> Tensor: ...
+def entropy(z: Tensors[T], axis: int = ..., *, across: Any = ...) -> T: ...
 @overload
 def entropy(z: ArrayLike, axis: int = ..., *, across: Any = ...) -> NDArray[Any]: ...
 def entropy(z: Any, axis: int = -1, *, across: Any = None) -> Any:
@@ -62,7 +61,7 @@ def entropy(z: Any, axis: int = -1, *, across: Any = None) -> Any:
 
 
 @overload
-def cumentropy(z: Tensors, axis: int = ..., **options: Unpack[OrderOptions]) -> Tensor: ...
+def cumentropy(z: Tensors[T], axis: int = ..., **options: Unpack[OrderOptions]) -> T: ...
 @overload
 def cumentropy(z: ArrayLike, axis: int = ..., **options: Unpack[OrderOptions]) -> NDArray[Any]: ...
 def cumentropy(

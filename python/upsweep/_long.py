@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from typing import Unpack
 
     from numpy.typing import ArrayLike, NDArray
-    from torch import Tensor
 
     from ._options import (
         HmmOptions,
@@ -20,14 +19,15 @@ if TYPE_CHECKING:
         ScaledPrefixOptions,
         Schedule,
         Side,
+        T,
         Tensors,
     )
 
 
 @overload
 def scaled_cumprod(
-    x: Tensors, axis: int | None = ..., **options: Unpack[ScaledPrefixOptions]
-) -> ScaledProduct[Tensor]: ...
+    x: Tensors[T], axis: int | None = ..., **options: Unpack[ScaledPrefixOptions]
+) -> ScaledProduct[T]: ...
 @overload
 def scaled_cumprod(
     x: ArrayLike, axis: int | None = ..., **options: Unpack[ScaledPrefixOptions]
@@ -55,8 +55,8 @@ def scaled_cumprod(
 
 @overload
 def scaled_cummatmul(
-    A: Tensors, axis: int = ..., **options: Unpack[ScaledCummatmulOptions]
-) -> ScaledProduct[Tensor]: ...
+    A: Tensors[T], axis: int = ..., **options: Unpack[ScaledCummatmulOptions]
+) -> ScaledProduct[T]: ...
 @overload
 def scaled_cummatmul(
     A: ArrayLike, axis: int = ..., **options: Unpack[ScaledCummatmulOptions]
@@ -85,8 +85,8 @@ def scaled_cummatmul(
 
 @overload
 def scaled_chain_matmul(
-    A: Tensors, axis: int = ..., **options: Unpack[ScaledChainOptions]
-) -> ScaledProduct[Tensor]: ...
+    A: Tensors[T], axis: int = ..., **options: Unpack[ScaledChainOptions]
+) -> ScaledProduct[T]: ...
 @overload
 def scaled_chain_matmul(
     A: ArrayLike, axis: int = ..., **options: Unpack[ScaledChainOptions]
@@ -114,7 +114,7 @@ def scaled_chain_matmul(
 
 
 @overload
-def log_growth(A: Tensors, axis: int = ..., *, side: Side = ...) -> Tensor: ...
+def log_growth(A: Tensors[T], axis: int = ..., *, side: Side = ...) -> T: ...
 @overload
 def log_growth(A: ArrayLike, axis: int = ..., *, side: Side = ...) -> NDArray[Any]: ...
 def log_growth(A: Any, axis: int = -3, *, side: Side = "right") -> Any:
@@ -132,9 +132,9 @@ def log_growth(A: Any, axis: int = -3, *, side: Side = "right") -> Any:
 
 
 @overload
-def hmm_log_likelihood(A: Any, b: Tensors, axis: int = ..., **options: Unpack[HmmOptions]) -> Tensor: ...
+def hmm_log_likelihood(A: Any, b: Tensors[T], axis: int = ..., **options: Unpack[HmmOptions]) -> T: ...
 @overload
-def hmm_log_likelihood(A: Tensors, b: Any, axis: int = ..., **options: Unpack[HmmOptions]) -> Tensor: ...
+def hmm_log_likelihood(A: Tensors[T], b: Any, axis: int = ..., **options: Unpack[HmmOptions]) -> T: ...
 @overload
 def hmm_log_likelihood(
     A: ArrayLike, b: ArrayLike, axis: int = ..., **options: Unpack[HmmOptions]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from jax import Array
     from numpy.typing import ArrayLike
     from torch import Tensor
 
-    Tensors = Tensor | Sequence[Tensor]
+    T = TypeVar("T", Tensor, Array)
+    Tensors: TypeAlias = T | Sequence[T]
 
 Side = Literal["right", "left"]
 State = Literal["vector", "matrix"]

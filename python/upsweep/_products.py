@@ -10,13 +10,12 @@ if TYPE_CHECKING:
     from typing import Unpack
 
     from numpy.typing import ArrayLike, NDArray
-    from torch import Tensor
 
-    from ._options import ChainOptions, CummatmulOptions, PrefixOptions, Schedule, Semiring, Side, Tensors
+    from ._options import ChainOptions, CummatmulOptions, PrefixOptions, Schedule, Semiring, Side, T, Tensors
 
 
 @overload
-def cumprod(x: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+def cumprod(x: Tensors[T], axis: int | None = ..., **options: Unpack[PrefixOptions]) -> T: ...
 @overload
 def cumprod(x: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> NDArray[Any]: ...
 def cumprod(
@@ -59,7 +58,7 @@ def cumprod(
 
 
 @overload
-def cummatmul(A: Tensors, axis: int = ..., **options: Unpack[CummatmulOptions]) -> Tensor: ...
+def cummatmul(A: Tensors[T], axis: int = ..., **options: Unpack[CummatmulOptions]) -> T: ...
 @overload
 def cummatmul(A: ArrayLike, axis: int = ..., **options: Unpack[CummatmulOptions]) -> NDArray[Any]: ...
 def cummatmul(
@@ -112,7 +111,7 @@ def cummatmul(
 
 
 @overload
-def chain_matmul(A: Tensors, axis: int = ..., **options: Unpack[ChainOptions]) -> Tensor: ...
+def chain_matmul(A: Tensors[T], axis: int = ..., **options: Unpack[ChainOptions]) -> T: ...
 @overload
 def chain_matmul(A: ArrayLike, axis: int = ..., **options: Unpack[ChainOptions]) -> NDArray[Any]: ...
 def chain_matmul(
@@ -152,7 +151,7 @@ def chain_matmul(
 
 
 @overload
-def matrix_powers(A: Tensors, n: int) -> Tensor: ...
+def matrix_powers(A: Tensors[T], n: int) -> T: ...
 @overload
 def matrix_powers(A: ArrayLike, n: int) -> NDArray[Any]: ...
 def matrix_powers(A: Any, n: int) -> Any:

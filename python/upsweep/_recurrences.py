@@ -10,13 +10,12 @@ if TYPE_CHECKING:
     from typing import Unpack
 
     from numpy.typing import ArrayLike, NDArray
-    from torch import Tensor
 
-    from ._options import MatrixScanOptions, PrefixOptions, Schedule, State, Tensors
+    from ._options import MatrixScanOptions, PrefixOptions, Schedule, State, T, Tensors
 
 
 @overload
-def cumsum(x: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+def cumsum(x: Tensors[T], axis: int | None = ..., **options: Unpack[PrefixOptions]) -> T: ...
 @overload
 def cumsum(x: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> NDArray[Any]: ...
 def cumsum(
@@ -43,9 +42,9 @@ def cumsum(
 
 
 @overload
-def linear_scan(a: Any, b: Tensors, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+def linear_scan(a: Any, b: Tensors[T], axis: int | None = ..., **options: Unpack[PrefixOptions]) -> T: ...
 @overload
-def linear_scan(a: Tensors, b: Any, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> Tensor: ...
+def linear_scan(a: Tensors[T], b: Any, axis: int | None = ..., **options: Unpack[PrefixOptions]) -> T: ...
 @overload
 def linear_scan(
     a: ArrayLike, b: ArrayLike, axis: int | None = ..., **options: Unpack[PrefixOptions]
@@ -85,13 +84,9 @@ def linear_scan(
 
 
 @overload
-def matrix_scan(
-    A: Any, b: Tensors, axis: int | None = ..., **options: Unpack[MatrixScanOptions]
-) -> Tensor: ...
+def matrix_scan(A: Any, b: Tensors[T], axis: int | None = ..., **options: Unpack[MatrixScanOptions]) -> T: ...
 @overload
-def matrix_scan(
-    A: Tensors, b: Any, axis: int | None = ..., **options: Unpack[MatrixScanOptions]
-) -> Tensor: ...
+def matrix_scan(A: Tensors[T], b: Any, axis: int | None = ..., **options: Unpack[MatrixScanOptions]) -> T: ...
 @overload
 def matrix_scan(
     A: ArrayLike, b: ArrayLike, axis: int | None = ..., **options: Unpack[MatrixScanOptions]
