@@ -32,7 +32,8 @@ def forward(
     out: Any = None,
 ) -> Any:
     """`x` is the first input, and `b` the second of a recurrence."""
-    kind: type = type(x)
+    lead = b if type(x) is float and b is not None else x
+    kind: type = type(lead)
     is_one_kind = (b is None or type(b) is kind) and (initial is None or type(initial) is kind)
     if kind is ndarray and is_one_kind and (offsets is None or type(offsets) is ndarray):
         return _numpy.forward(settings, x, b, initial, offsets, across, out)
@@ -45,7 +46,7 @@ def forward(
     if run is None:
         name = framework(x, b, initial) or (_holds_tracer(offsets) and "jax") or "_numpy"
         run = _module(name).forward
-        if framework(x) == name and not _numpy.is_container(kind):
+        if framework(lead) == name and not _numpy.is_container(kind):
             FORWARD[kind] = run
     return run(settings, x, b, initial, offsets, across, out)
 

@@ -27,6 +27,8 @@ def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: A
         raise TypeError(
             "across was given, but only PyTorch's tensors and JAX's arrays can be split over ranks"
         )
+    if type(x) is float and _are_ready(b, None, initial) and b.itemsize > 2:  # a discount, the quick way
+        x = np.array(x, b.dtype)
     if _are_ready(x, b, initial):
         arguments, dtype = (x, b, initial, offsets), x.dtype
     else:

@@ -19,6 +19,8 @@ from ._tensors import INEXACT, PLAIN, are_plain, as_offsets, as_tensor, promote
 
 def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: Any, out: Any) -> Any:
     scan = Scan(*settings)
+    if type(x) is float and _is_ready(b) and b.itemsize > 2 and b.is_cpu:  # a discount, the quick way
+        x = torch.scalar_tensor(x, dtype=torch.float64, device="cpu").to(b.dtype)
     if not (_is_ready(x) and (b is None or _are_alike(x, b)) and (initial is None or _are_alike(x, initial))):
         x, b, initial = promote(scan, (x, b, initial))
     if offsets is not None:
