@@ -6,6 +6,9 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
+use super::runs::{Place, with_time};
+use super::vector::Real;
+
 /// A map `s ↦ scale * s + addend` in each element.
 #[derive(Clone, Copy)]
 pub struct Maps<S: Simd> {
@@ -15,36 +18,75 @@ pub struct Maps<S: Simd> {
 
 impl<S: Simd> Maps<S> {
     #[inline(always)]
+    fn identity(simd: S) -> Self {
+        // Shifting in a positive zero compiles to an instruction that AMD's cores run in series.
+        Self { scale: f64x8::splat(simd, 1.0), addend: f64x8::splat(simd, -0.0) }
+    }
+
+    #[inline(always)]
+    fn after(self, earlier: Self) -> Self {
+        Self { scale: self.scale * earlier.scale, addend: self.apply(earlier.addend) }
+    }
+
+    #[inline(always)]
     pub fn apply(self, states: f64x8<S>) -> f64x8<S> {
         states.mul_add(self.scale, self.addend)
     }
 }
 
-/// What each round has seen last. Vectors keep memory order, so with `REVERSE` time runs from their last element.
-pub struct Doubling<S: Simd, const REVERSE: bool>([Maps<S>; 3]);
+/// What the last two rounds have seen last. Vectors keep memory order, so with `REVERSE` time runs from their last element.
+pub struct Doubling<S: Simd, const REVERSE: bool>([Maps<S>; 2]);
 
 impl<S: Simd, const REVERSE: bool> Doubling<S, REVERSE> {
     /// Before the first step nothing happens, so the vector before the first holds the start in every element.
     #[inline(always)]
     pub fn new(simd: S) -> Self {
-        // Shifting in a positive zero compiles to an instruction that AMD's cores run in series.
-        Self([Maps { scale: f64x8::splat(simd, 1.0), addend: f64x8::splat(simd, -0.0) }; 3])
+        Self([Maps::identity(simd); 2])
     }
 
-    /// From the maps of the next eight steps, those of the eight steps up to each.
+    /// For each step of a line, the map of the two steps up to it. `read` gives the maps of any place.
+    ///
+    /// Reading the line again from one step earlier takes half as long as shifting it, on AVX2.
     #[inline(always)]
-    pub fn next(&mut self, mut maps: Maps<S>) -> Maps<S> {
-        for round in 0..3 {
-            let seen = std::mem::replace(&mut self.0[round], maps);
-            maps.addend = maps.apply(Self::delay(1 << round, maps.addend, seen.addend));
-            maps.scale *= Self::delay(1 << round, maps.scale, seen.scale);
+    pub fn pairs<T: Real>(at: Place, read: impl Fn(Place) -> [Maps<S>; 2]) -> [Maps<S>; 2] {
+        let mut maps = read(at);
+        let earlier = match at.earlier::<T, REVERSE>() {
+            Some(earlier) => read(earlier),
+            None => {
+                let (mut earlier, mut seen) = (maps, Maps::identity(maps[0].scale.token()));
+                for half in with_time::<REVERSE>(T::HALVES) {
+                    (earlier[half], seen) = (Self::delayed(1, maps[half], seen), maps[half]);
+                }
+                earlier
+            }
+        };
+        for half in 0..T::HALVES {
+            maps[half] = maps[half].after(earlier[half]);
         }
         maps
     }
 
+    /// From the [`Self::pairs`] of the next eight steps, the maps of the eight steps up to each.
+    #[inline(always)]
+    pub fn next(&mut self, mut maps: Maps<S>) -> Maps<S> {
+        for round in 0..2 {
+            let seen = std::mem::replace(&mut self.0[round], maps);
+            maps = maps.after(Self::delayed(2 << round, maps, seen));
+        }
+        maps
+    }
+
+    #[inline(always)]
+    fn delayed(distance: usize, maps: Maps<S>, earlier: Maps<S>) -> Maps<S> {
+        Maps {
+            scale: Self::delay(distance, maps.scale, earlier.scale),
+            addend: Self::delay(distance, maps.addend, earlier.addend),
+        }
+    }
+
     /// What each element's predecessor by 1, 2 or 4 holds, where `earlier` is the vector before `values`.
     #[inline(always)]
-    pub fn delay(distance: usize, values: f64x8<S>, earlier: f64x8<S>) -> f64x8<S> {
+    fn delay(distance: usize, values: f64x8<S>, earlier: f64x8<S>) -> f64x8<S> {
         match (distance, REVERSE) {
             (1, true) => values.slide::<1>(earlier),
             (2, true) => values.slide::<2>(earlier),

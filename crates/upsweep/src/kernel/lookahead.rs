@@ -121,8 +121,8 @@ impl Stream {
     }
 
     #[inline(always)]
-    pub fn ahead(self, address: *const u8) -> *const u8 {
-        address.wrapping_offset(self.0)
+    pub fn ahead(self, address: *const u8) -> Lines {
+        Lines { next: address.wrapping_offset(self.0), stride: LINE }
     }
 }
 

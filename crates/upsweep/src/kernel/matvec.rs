@@ -8,10 +8,10 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::complex::{Conjugate, conjugated, swapped};
-use super::lookahead::{Stream, prefetch};
+use super::lookahead::{Lines, Stream};
 use super::simd::vectorized;
 use super::transpose::shuffle;
-use super::vector::{Real, load, load_short, splat, store, store_short};
+use super::vector::{Piece, Real, in_pieces, load, load_short, splat, store, store_short};
 use super::{Packed, Tile, Tiles};
 use crate::layout::{Axis, Block, Course};
 
@@ -99,8 +99,14 @@ impl<T: Real> Places<T> {
     /// The same, for a row that is about to be used.
     #[inline(always)]
     fn row(self, group: usize, step: usize) -> *mut T {
-        prefetch(self.3.ahead(self.at(group, step).cast()));
+        self.later(group, step).fetch();
         self.at(group, step)
+    }
+
+    /// The memory of a step that is some way ahead.
+    #[inline(always)]
+    fn later(self, group: usize, step: usize) -> Lines {
+        self.3.ahead(self.at(group, step).cast())
     }
 }
 
@@ -120,102 +126,102 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
         let (state, factors) = (Places::of(*state), Places::of(tiles.factors()));
         let [addends, prefixes, states, gradients] =
             [tiles.addends, tiles.prefixes, tiles.states, tiles.gradients].map(|tile| tile.map(Places::of));
-        let (zero, stream) = (splat::<S, V>(self.simd, 0.0), factors.3);
+        let zero = splat::<S, V>(self.simd, 0.0);
+        // A wide state takes turns between its two copies.
+        let copies = |group, step: usize| {
+            let turn = if WIDE { step % 2 } else { 0 };
+            (state.at(group, 0).add(turn * padded), state.at(group, 0).add((1 - turn) * padded))
+        };
         for first in (0..tiles.groups).step_by(TOGETHER) {
             for step in 0..tiles.steps {
                 let starts = marks.is_some_and(|marks| marks.starts(step));
                 for group in first..tiles.groups.min(first + TOGETHER) {
-                    let (s, matrix) = (state.at(group, 0), factors.at(group, step));
-                    let next = if WIDE { s.add(padded) } else { s };
-                    for v in 0..if starts && !course.backward { self.vectors() } else { 0 } {
-                        let seed = if let Some(seeds) = prefixes {
-                            self.load(seeds.at(group, step), v)
-                        } else {
-                            zero
-                        };
-                        store(s.add(v * V::LEN).cast(), seed);
+                    let ((s, spare), matrix) = (copies(group, step), Self::opaque(factors.at(group, step)));
+                    if starts && !course.backward {
+                        self.pad(s, prefixes.map(|seeds| seeds.at(group, step)));
                     }
                     let live = !course.backward || (!starts && self.is_live(s));
-                    if let (Some(prefixes), Some(gradients)) = (prefixes, gradients) {
+                    if let (true, Some(prefixes), Some(gradients)) = (course.backward, prefixes, gradients) {
                         // The prefix may wait where its gradient goes.
-                        let y = s.add(padded);
-                        for v in 0..self.vectors() {
-                            store(y.add(v * V::LEN).cast(), self.load(prefixes.row(group, step), v));
-                        }
-                        self.outer::<DOTS>(gradients.at(group, step), y, s, live, stream);
+                        self.pad(spare, Some(prefixes.row(group, step)));
+                        self.outer::<DOTS>(
+                            Self::opaque(gradients.at(group, step)),
+                            spare,
+                            s,
+                            live,
+                            gradients.later(group, step),
+                        );
                     }
-                    for v in 0..self.vectors() {
-                        let before = self.padded(s, v);
-                        let mut after = match addends {
-                            Some(addends) if !(starts && course.backward && course.exclusive) => {
-                                self.load(addends.row(group, step), v)
+                    let addend = addends.filter(|_| !(starts && course.backward && course.exclusive));
+                    let (addend, out) =
+                        (addend.map(|g| g.row(group, step)), states.map(|out| out.row(group, step)));
+                    let (next, mut later) = (if WIDE { spare } else { s }, factors.later(group, step));
+                    self.for_each_piece(
+                        #[inline(always)]
+                        |piece| {
+                            let before = self.padded(s, piece);
+                            let mut after =
+                                if let Some(addend) = addend { self.load(addend, piece) } else { zero };
+                            if live && DOTS {
+                                after += self.dots(matrix, s, piece, &mut later);
+                            } else if live {
+                                after += self.weighted(matrix, s, piece, &mut later);
                             }
-                            _ => zero,
-                        };
-                        if live {
-                            after += if DOTS {
-                                self.dots(matrix, s, v, stream)
-                            } else {
-                                self.weighted(matrix, s, v, stream)
-                            };
-                        }
-                        store(next.add(v * V::LEN).cast(), after);
-                        if let Some(states) = states {
-                            self.store(
-                                states.row(group, step),
-                                v,
-                                if course.shows_before() { before } else { after },
-                            );
-                        }
-                    }
-                    for v in 0..if WIDE { self.vectors() } else { 0 } {
-                        store(s.add(v * V::LEN).cast(), self.padded(next, v));
-                    }
+                            store(next.add(piece.first).cast(), after);
+                            if let Some(out) = out {
+                                self.store(out, piece, if course.shows_before() { before } else { after });
+                            }
+                        },
+                    );
                 }
             }
+        }
+        for group in 0..if WIDE { tiles.groups } else { 0 } {
+            self.pad(copies(group, 0).0, Some(copies(group, tiles.steps).0));
         }
     }
 
-    /// The `v`th vector of the dot products of `s` with each row.
+    /// A piece of the dot products of `s` with each row.
     #[inline(always)]
-    unsafe fn dots(self, matrix: *const T, s: *const T, v: usize, stream: Stream) -> V {
+    unsafe fn dots(self, matrix: *const T, s: *const T, piece: Piece, later: &mut Lines) -> V {
         if !WIDE && V::LEN <= 8 {
-            return self.few_dots(matrix, s, stream);
+            return self.few_dots(matrix, s, piece, later);
         }
-        let (mut sums, len) = ([splat::<S, V>(self.simd, 0.0); 16], self.len(v));
-        let rows = matrix.add(v * V::LEN * self.size);
-        for column in 0..self.vectors() {
-            let s = self.padded(s, column);
-            let weights = match (P, self.course.backward) {
-                (1, _) => [s, s],
-                (_, false) => [conjugated(s), swapped(s)],
-                (_, true) => [s, conjugated(swapped(s))],
-            };
-            for k in 0..V::LEN {
-                if k < len {
-                    let row = rows.add(k / P * P * self.size);
-                    self.prefetch(row, k / P, column, stream);
-                    sums[k] = self.load(row, column).mul_add(weights[k % P], sums[k]);
+        let (mut sums, rows) = ([splat::<S, V>(self.simd, 0.0); 16], matrix.add(piece.first * self.size));
+        self.for_each_piece(
+            #[inline(always)]
+            |column| {
+                let s = self.padded(s, column);
+                let weights = match (P, self.course.backward) {
+                    (1, _) => [s, s],
+                    (_, false) => [conjugated(s), swapped(s)],
+                    (_, true) => [s, conjugated(swapped(s))],
+                };
+                Self::fetch(later, V::LEN / P);
+                for k in 0..V::LEN {
+                    if k < piece.len {
+                        sums[k] = self
+                            .load(rows.add(k / P * P * self.size), column)
+                            .mul_add(weights[k % P], sums[k]);
+                    }
                 }
-            }
-        }
-        for level in 1..=V::LEN.ilog2() {
-            for k in 0..V::LEN >> level {
-                let (even, odd) = sums[2 * k].deinterleave(sums[2 * k + 1]);
-                sums[k] = even + odd;
-            }
-        }
+            },
+        );
+        fold::<S, V, 1>(&mut sums);
+        fold::<S, V, 2>(&mut sums);
+        fold::<S, V, 4>(&mut sums);
+        fold::<S, V, 8>(&mut sums);
         sums[0]
     }
 
     /// So few rows are better transposed, which need not wait for the state as horizontal sums do.
     #[inline(always)]
-    unsafe fn few_dots(self, matrix: *const T, s: *const T, stream: Stream) -> V {
+    unsafe fn few_dots(self, matrix: *const T, s: *const T, row: Piece, later: &mut Lines) -> V {
         let mut vectors = [splat::<S, V>(self.simd, 0.0); 8];
+        Self::fetch(later, V::LEN);
         for k in 0..V::LEN {
             if k < self.size {
-                self.prefetch(matrix.add(k * self.size), k, 0, stream);
-                vectors[k] = self.load(matrix.add(k * self.size), 0);
+                vectors[k] = self.load(matrix.add(k * self.size), row);
             }
         }
         shuffle::<S, V, 8, true>(&mut vectors, V::LEN);
@@ -230,24 +236,28 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
         (vectors[0] + vectors[1]) + (vectors[2] + vectors[3])
     }
 
-    /// The `v`th vector of the sum of the rows, each times its number of `s`.
+    /// A piece of the sum of the rows, each times its number of `s`.
     #[inline(always)]
-    unsafe fn weighted(self, matrix: *const T, s: *const T, v: usize, stream: Stream) -> V {
+    unsafe fn weighted(self, matrix: *const T, s: *const T, piece: Piece, later: &mut Lines) -> V {
         let (mut sums, reals) = ([splat::<S, V>(self.simd, 0.0); 4], self.size * P);
-        for first in (0..if WIDE { reals } else { V::LEN }).step_by(4) {
-            for k in 0..4 {
-                if first + k < reals {
-                    let row = matrix.add((first + k) / P * reals);
-                    self.prefetch(row, first + k, v, stream);
-                    sums[k] = V::splat(self.simd, *s.add(first + k)).mul_add(self.load(row, v), sums[k]);
+        self.in_fours(
+            reals,
+            #[inline(always)]
+            |Piece { first, len }| {
+                Self::fetch(later, 4 / P);
+                for k in 0..4 {
+                    if k < len {
+                        let row = self.load(matrix.add((first / P + k / P) * reals), piece);
+                        sums[k] = V::splat(self.simd, *s.add(first + k)).mul_add(row, sums[k]);
+                    }
                 }
-            }
-        }
+            },
+        );
         let conjugate = if self.course.backward { Conjugate::Right } else { Conjugate::Neither };
         let (even, odd) = (sums[0] + sums[2], sums[1] + sums[3]);
         let sum = if P == 1 { even + odd } else { conjugate.join(even, odd) };
         // An infinite weight must not spoil the padding.
-        V::Mask::from_bitmask(self.simd, (1 << self.len(v)) - 1).select(sum, splat::<S, V>(self.simd, 0.0))
+        V::Mask::from_bitmask(self.simd, (1 << piece.len) - 1).select(sum, splat::<S, V>(self.simd, 0.0))
     }
 
     /// `yᴴ @ s`, or its transpose unless `BY_ROWS`. It is zero unless `live`.
@@ -258,67 +268,116 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize, const WIDE:
         y: *const T,
         s: *const T,
         live: bool,
-        stream: Stream,
+        mut later: Lines,
     ) {
         let (weights, row, conjugate) =
             if BY_ROWS { (y, s, Conjugate::Left) } else { (s, y, Conjugate::Right) };
-        for r in 0..if WIDE { self.size } else { V::LEN } {
-            if r < self.size {
-                let weight = |part| V::splat(self.simd, weights.add(r * P + part).read_unaligned());
-                let to = to.add(r * P * self.size);
-                for v in 0..self.vectors() {
-                    let row = self.padded(row, v);
-                    let product = if P == 1 {
-                        weight(0) * row
-                    } else {
-                        conjugate.join(weight(0) * row, weight(1) * row)
-                    };
-                    self.prefetch(to, r, v, stream);
-                    self.store(to, v, if live { product } else { splat(self.simd, 0.0) });
-                }
-            }
-        }
+        self.in_fours(
+            self.size,
+            #[inline(always)]
+            |rows| {
+                self.for_each_piece(
+                    #[inline(always)]
+                    |piece| {
+                        let row = self.padded(row, piece);
+                        Self::fetch(&mut later, 4);
+                        for k in 0..4 {
+                            if k < rows.len {
+                                let r = rows.first + k;
+                                let [re, im] = [
+                                    V::splat(self.simd, *weights.add(r * P)),
+                                    V::splat(self.simd, *weights.add(r * P + P - 1)),
+                                ];
+                                let product =
+                                    if P == 1 { re * row } else { conjugate.join(re * row, im * row) };
+                                self.store(
+                                    to.add(r * P * self.size),
+                                    piece,
+                                    if live { product } else { splat(self.simd, 0.0) },
+                                );
+                            }
+                        }
+                    },
+                );
+            },
+        );
     }
 
     #[inline(always)]
     unsafe fn is_live(self, s: *const T) -> bool {
-        (0..self.vectors()).any(
+        (0..if WIDE { self.size * P } else { 1 }).step_by(V::LEN).any(
             #[inline(always)]
-            |v| !self.padded(s, v).simd_eq(T::zero()).all_true(),
+            |first| !load::<S, V>(self.simd, s.add(first).cast()).simd_eq(T::zero()).all_true(),
         )
     }
 
-    /// Asks for the same place in a later matrix, about once for each line.
+    /// Sets a padded state to a row, or to zero.
     #[inline(always)]
-    fn prefetch(self, row: *const T, index: usize, v: usize, stream: Stream) {
-        if WIDE || index.is_multiple_of((T::LANES / V::LEN).max(1)) {
-            prefetch(stream.ahead(row.wrapping_add(v * V::LEN).cast()));
+    unsafe fn pad(self, state: *mut T, row: Option<*mut T>) {
+        self.for_each_piece(
+            #[inline(always)]
+            |piece| {
+                let vector = if let Some(row) = row { self.load(row, piece) } else { splat(self.simd, 0.0) };
+                store(state.add(piece.first).cast(), vector);
+            },
+        );
+    }
+
+    /// Asks for as much of a later matrix as so many vectors hold.
+    #[inline(always)]
+    fn fetch(later: &mut Lines, vectors: usize) {
+        (0..(vectors * V::LEN).div_ceil(T::LANES)).for_each(|_| later.fetch());
+    }
+
+    /// Visits so many rows, or parts of rows, four at a time.
+    #[inline(always)]
+    fn in_fours(self, count: usize, mut visit: impl FnMut(Piece)) {
+        if WIDE {
+            return in_pieces(count, 4, visit);
+        }
+        for first in (0..V::LEN).step_by(4) {
+            visit(Piece { first, len: count.saturating_sub(first).min(4) });
         }
     }
 
+    /// Hides where `matrix` comes from. Otherwise the compiler keeps a pointer for each of its uses in memory, and
+    /// advances them all at each step.
     #[inline(always)]
-    fn vectors(self) -> usize {
-        if WIDE { (self.size * P).div_ceil(V::LEN) } else { 1 }
+    fn opaque<M>(matrix: M) -> M {
+        if WIDE { std::hint::black_box(matrix) } else { matrix }
     }
 
-    /// Real numbers in the `v`th vector of a row.
+    /// Visits each vector of a row.
     #[inline(always)]
-    fn len(self, v: usize) -> usize {
-        (self.size * P - v * V::LEN).min(V::LEN)
-    }
-
-    #[inline(always)]
-    unsafe fn padded(self, state: *const T, v: usize) -> V {
-        load(self.simd, state.add(v * V::LEN).cast())
+    fn for_each_piece(self, mut visit: impl FnMut(Piece)) {
+        if WIDE { in_pieces(self.size * P, V::LEN, visit) } else { visit(Piece { first: 0, len: self.size }) }
     }
 
     #[inline(always)]
-    unsafe fn load(self, row: *const T, v: usize) -> V {
-        load_short(self.simd, row.add(v * V::LEN), self.len(v))
+    unsafe fn padded(self, state: *const T, piece: Piece) -> V {
+        load(self.simd, state.add(piece.first).cast())
     }
 
     #[inline(always)]
-    unsafe fn store(self, row: *mut T, v: usize, vector: V) {
-        store_short(row.add(v * V::LEN), vector, self.len(v));
+    unsafe fn load(self, row: *const T, piece: Piece) -> V {
+        load_short(self.simd, row.add(piece.first), piece.len)
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, row: *mut T, piece: Piece, vector: V) {
+        store_short(row.add(piece.first), vector, piece.len);
+    }
+}
+
+/// One round of summing each vector into its own element: adds elements that lie `APART`, and merges vectors in pairs.
+#[inline(always)]
+fn fold<S: Simd, V: SimdFloat<S, Element: Real>, const APART: usize>(sums: &mut [V; 16]) {
+    let (simd, bytes) = (sums[0].token(), APART * size_of::<V::Element>());
+    let is_odd = V::Mask::from_bitmask(simd, const { (0xffff_ffff / ((1 << APART) + 1)) << APART });
+    for k in 0..V::LEN / APART / 2 {
+        let (even, odd) = (sums[2 * k], sums[2 * k + 1]);
+        let others =
+            is_odd.select(even, odd).swizzle_dyn(V::ByteVector::from_fn(simd, |byte| (byte ^ bytes) as u8));
+        sums[k] = is_odd.select(odd, even) + others;
     }
 }

@@ -1,6 +1,7 @@
 //! Vector leaf loops, each written once for every instruction set.
 
 pub mod affine;
+mod carry;
 pub mod chains;
 pub mod complex;
 mod copy;
@@ -27,6 +28,7 @@ mod transpose;
 mod vector;
 mod views;
 
+pub use carry::Numbers;
 pub use copy::{clear, copy, copy_operand, copy_sequences, copy_steps, fill_identity, mark_starts};
 pub use environment::DefaultFloatMode;
 pub use exponents::Exponents;

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::simd::vectorized;
-use super::vector::{Real, splat};
+use super::vector::{Real, forget_loads, splat};
 use super::{Packed, Tile, Tiles};
 use crate::layout::Block;
 
@@ -189,6 +189,12 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
                 if starts {
                     (gradient, next) = (s, self.zero());
                 } else if !finite.all_true() {
+                    // If it could share them, the usual way would keep all its shuffles in memory for this one.
+                    forget_loads();
+                    let (a, y) = (self.load(factors, group, step), self.load(prefixes, group, step));
+                    for v in 0..Self::VECTORS {
+                        s[v] = std::hint::black_box(s[v]);
+                    }
                     (gradient, next) = self.pull_back::<true>(y, s, a);
                 }
                 s = next;

@@ -5,14 +5,17 @@ use std::ops::Range;
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::doubling::Maps;
+use super::doubling::{Doubling, Maps};
 use super::lookahead::prefetch_stream;
 use super::vector::{Real, forget_loads, load_padded, store_first};
 use super::{Along, Layout, Tile, Tiles};
 use crate::layout::Block;
 
-/// The steps of a *span*, which is checked for range as a whole.
-pub const SPAN: usize = 64;
+/// The most steps in a *span*, which is checked for range as a whole.
+pub const SPAN: usize = 256;
+
+/// Room for the lines of a span.
+pub type Lines<S, T> = [<T as Real>::Line<S>; SPAN / 8];
 
 /// One lane of a tile.
 #[derive(Clone, Copy)]
@@ -43,6 +46,24 @@ pub struct Place {
     pub len: usize,
     /// Elements from the lane's first step to its lowest address.
     offset: isize,
+    /// Whether it is the first of its span, and whether it is [`Self::earlier`] than a line.
+    leads: bool,
+    is_shifted: bool,
+}
+
+impl Place {
+    /// The step before each of its own, and before the first that it lacks, unless one is outside the span.
+    #[inline(always)]
+    pub fn earlier<T: Real, const REVERSE: bool>(self) -> Option<Self> {
+        // With `REVERSE`, only the first line can be short.
+        let (offset, len) =
+            if REVERSE { (self.offset + 1, T::LANES) } else { (self.offset - 1, T::LANES.min(self.len + 1)) };
+        if self.leads {
+            None
+        } else {
+            Some(Self { start: self.start - 1, len, offset, is_shifted: true, ..self })
+        }
+    }
 }
 
 impl<'a, T: Real, const REVERSE: bool> Tiles<'a, Along<T, REVERSE>> {
@@ -73,23 +94,31 @@ pub fn with_time<const REVERSE: bool>(count: usize) -> impl Iterator<Item = usiz
 
 impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
     /// Visits the lines of a span in the order of time. Each is in memory order, so the one that is short is
-    /// the last in memory. Unless the span is `WHOLE`, it may be any shorter.
+    /// the last in memory.
     #[inline(always)]
-    pub fn for_each_line<const WHOLE: bool>(&self, span: &Range<usize>, mut visit: impl FnMut(Place)) {
-        let len = if WHOLE { SPAN } else { span.len() };
-        assert!(len <= SPAN && len <= self.steps && span.start <= self.steps - len);
-        let lowest = if REVERSE { 1 - (span.start + len) as isize } else { span.start as isize };
-        for index in with_time::<REVERSE>(len.div_ceil(T::LANES)) {
+    pub fn for_each_line(&self, span: &Range<usize>, mut visit: impl FnMut(Place)) {
+        assert!(span.start <= span.end && span.end <= self.steps && span.len() <= SPAN);
+        let (whole, rest) = (span.len() / T::LANES, span.len() % T::LANES);
+        let line = |index: usize, len: usize, leads: bool| {
             let below = index * T::LANES;
-            let own = if WHOLE { T::LANES } else { T::LANES.min(len - below) };
-            let start = span.start + if REVERSE { len - below - own } else { below };
-            visit(Place { index, start, len: own, offset: lowest + below as isize });
+            let start = if REVERSE { span.end - below - len } else { span.start + below };
+            let offset = if REVERSE { 1 - (start + len) as isize } else { start as isize };
+            Place { index, start, len, offset, leads, is_shifted: false }
+        };
+        if REVERSE && rest > 0 {
+            visit(line(whole, rest, true));
+        }
+        for (count, index) in with_time::<REVERSE>(whole).enumerate() {
+            visit(line(index, T::LANES, count == 0 && !(REVERSE && rest > 0)));
+        }
+        if !REVERSE && rest > 0 {
+            visit(line(whole, rest, whole == 0));
         }
     }
 
     /// Shows `watch` each line of `run` in a span, in a pass of its own.
     #[inline(always)]
-    pub fn inspect<S: Simd, const WHOLE: bool>(
+    pub fn inspect<S: Simd>(
         &self,
         simd: S,
         run: Option<Run<T, REVERSE>>,
@@ -97,7 +126,7 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
         mut watch: impl FnMut(T::Line<S>),
     ) {
         if let Some(run) = run {
-            self.for_each_line::<WHOLE>(
+            self.for_each_line(
                 span,
                 #[inline(always)]
                 |at| watch(run.load(simd, at, T::one())),
@@ -106,10 +135,32 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
         }
     }
 
+    /// Stores the `lines` of a span in `run`.
+    #[inline(always)]
+    pub fn write<S: Simd>(&self, run: Option<Run<T, REVERSE>>, span: &Range<usize>, lines: &Lines<S, T>) {
+        if let Some(run) = run {
+            self.for_each_line(
+                span,
+                #[inline(always)]
+                |at| run.store(at, lines[at.index]),
+            );
+        }
+    }
+
+    /// [`Doubling::pairs`] of [`Self::maps`].
+    #[inline(always)]
+    pub fn pairs<S: Simd>(&self, simd: S, at: Place, dropped: bool) -> [Maps<S>; 2] {
+        Doubling::<S, REVERSE>::pairs::<T>(
+            at,
+            #[inline(always)]
+            |at| self.maps(simd, at, dropped),
+        )
+    }
+
     /// The map of each step of a line. At the start of a sequence the factor is multiplied by zero, and the
     /// addend is zero if it is `dropped`, or gains any seed.
     #[inline(always)]
-    pub fn maps<S: Simd>(&self, simd: S, at: Place, dropped: bool) -> [Maps<S>; 2] {
+    fn maps<S: Simd>(&self, simd: S, at: Place, dropped: bool) -> [Maps<S>; 2] {
         let zero = f64x8::splat(simd, 0.0);
         let (x, g) =
             (Run::wide(self.factors, simd, at, T::one()), Run::wide(self.addends, simd, at, T::zero()));
@@ -175,7 +226,9 @@ impl<'a, T: Real, const REVERSE: bool> Run<'a, T, REVERSE> {
     #[inline(always)]
     pub fn wide<S: Simd>(run: Option<Self>, simd: S, at: Place, padding: T) -> [f64x8<S>; 2] {
         let Some(run) = run else { return [f64x8::splat(simd, padding.into()); 2] };
-        run.prefetch(at);
+        if !at.is_shifted {
+            run.prefetch(at);
+        }
         T::widen(run.load(simd, at, padding))
     }
 

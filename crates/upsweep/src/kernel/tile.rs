@@ -12,7 +12,6 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use smallvec::SmallVec;
 
 use super::copy;
 use super::exponents::Exponents;
@@ -57,22 +56,14 @@ impl<T: Real, const P: usize> Layout for Across<T, P> {
             && lanes == Axis::new(Self::WIDTH, (LINE / Self::WIDTH) as isize)
     }
 
-    /// Keeps the block's own memory order, so that a copy sees long runs.
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
-        let mut order = [Block::COL, Block::ROW, Block::STEP, Block::GROUP];
-        order.sort_unstable_by_key(|&axis| axes[axis].stride.unsigned_abs());
         axes[Block::LANE] = Axis::new(Self::WIDTH, (LINE / Self::WIDTH) as isize);
         axes[Block::PART].stride = if P == 1 { LINE } else { size_of::<T>() } as isize;
-        let (mut bytes, mut start) = (LINE * axes[Block::PART].len / P, 0);
-        for axis in order {
-            let axis = &mut axes[axis];
-            if axis.stride != 0 {
-                let falls = std::mem::replace(&mut axis.stride, bytes as isize) < 0;
-                bytes *= axis.len;
-                start += if falls { axis.flip() } else { 0 };
-            }
-        }
-        (bytes, start)
+        pack_in_own_order(
+            axes,
+            LINE * axes[Block::PART].len / P,
+            [Block::COL, Block::ROW, Block::STEP, Block::GROUP],
+        )
     }
 }
 
@@ -102,8 +93,7 @@ impl<T: Real> Layout for Packed<T> {
 
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
         let matrix = pack(axes, size_of::<T>(), &[Block::PART, Block::COL, Block::ROW]);
-        let outer = [Block::STEP, Block::GROUP].into_iter().filter(|&axis| axes[axis].stride != 0);
-        (pack(axes, matrix, &outer.collect::<SmallVec<[_; 2]>>()), 0)
+        pack_in_own_order(axes, matrix, [Block::STEP, Block::GROUP])
     }
 }
 
@@ -113,6 +103,26 @@ fn pack(axes: &mut [Axis; 6], bytes: usize, order: &[usize]) -> usize {
         axes[axis].stride = bytes as isize;
         bytes * axes[axis].len
     })
+}
+
+/// The same for `some` axes, which keep their order and direction in memory so that a copy sees long runs.
+/// One that repeats goes on doing so. Also returns where index zero is.
+fn pack_in_own_order<const N: usize>(
+    axes: &mut [Axis; 6],
+    mut bytes: usize,
+    mut some: [usize; N],
+) -> (usize, isize) {
+    some.sort_unstable_by_key(|&axis| axes[axis].stride.unsigned_abs());
+    let mut start = 0;
+    for axis in some {
+        let axis = &mut axes[axis];
+        if axis.stride != 0 {
+            let falls = std::mem::replace(&mut axis.stride, bytes as isize) < 0;
+            bytes *= axis.len;
+            start += if falls { axis.flip() } else { 0 };
+        }
+    }
+    (bytes, start)
 }
 
 /// A block that has the layout `L`.

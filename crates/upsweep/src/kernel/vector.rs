@@ -83,6 +83,24 @@ pub fn splat<S: Simd, V: SimdFloat<S, Element: Real>>(simd: S, value: f64) -> V 
     V::splat(simd, Real::from_f64(value))
 }
 
+/// Some consecutive numbers, as many as a vector holds or else the last few.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub first: usize,
+    pub len: usize,
+}
+
+/// Visits so many numbers, `width` at a time. Whole pieces get a copy of `visit` that knows their length.
+#[inline(always)]
+pub fn in_pieces(count: usize, width: usize, mut visit: impl FnMut(Piece)) {
+    for index in 0..count / width {
+        visit(Piece { first: index * width, len: width });
+    }
+    if !count.is_multiple_of(width) {
+        visit(Piece { first: count - count % width, len: count % width });
+    }
+}
+
 /// Makes later loads of what has been loaded go to memory again. Widening straight from there spares the one unit
 /// that moves numbers between the halves of a register.
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! Memory of our own.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use smallvec::SmallVec;
@@ -15,23 +16,60 @@ pub const LINE: usize = 64;
 #[repr(align(64))]
 struct Line(#[expect(dead_code, reason = "read through views")] [u8; LINE]);
 
-/// Aligned workspace that grows on demand. New lines are zero.
+/// The most buffers that a thread keeps for its next call, and the most lines in each.
+const KEPT_BUFFERS: usize = 12;
+const KEPT_LINES: usize = 4096;
+
+thread_local! {
+    /// Allocating and clearing them afresh took a third of a call on some thousands of numbers.
+    static SPARE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Visits this thread's spare buffers, unless it is ending.
+fn with_spare<R>(visit: impl FnOnce(&mut Vec<Vec<Line>>) -> R) -> Option<R> {
+    SPARE.try_with(|spare| visit(&mut spare.borrow_mut())).ok()
+}
+
+/// Aligned workspace that grows on demand. It starts with any contents.
 #[derive(Default)]
 pub struct Buffer(Vec<Line>);
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if (1..=KEPT_LINES).contains(&self.0.capacity()) {
+            with_spare(|spare| {
+                spare.insert(0, std::mem::take(&mut self.0));
+                spare.truncate(KEPT_BUFFERS);
+            });
+        }
+    }
+}
 
 impl Buffer {
     /// The address of at least `lines` lines. For sizes that a schedule bounds by a constant.
     #[inline]
     pub fn lines(&mut self, lines: usize) -> *mut u8 {
         if self.0.len() < lines {
-            self.0.resize(lines, Line([0; LINE]));
+            self.reuse(lines);
+            self.0.resize(self.0.len().max(lines), Line([0; LINE]));
         }
         self.0.as_mut_ptr().cast()
+    }
+
+    /// If it is new, takes the smallest spare buffer that has so many lines.
+    fn reuse(&mut self, lines: usize) {
+        with_spare(|spare| {
+            let fits = (0..spare.len()).filter(|&index| self.0.is_empty() && spare[index].len() >= lines);
+            if let Some(index) = fits.min_by_key(|&index| spare[index].len()) {
+                self.0 = spare.remove(index);
+            }
+        });
     }
 
     /// The address of room for `shape` items of `size` bytes. For sizes that the caller controls.
     pub fn try_items(&mut self, shape: &[usize], size: usize) -> Result<*mut u8> {
         let lines = shape.iter().fold(size, |bytes, &len| bytes.saturating_mul(len)).div_ceil(LINE);
+        self.reuse(lines.max(1));
         let missing = lines.saturating_sub(self.0.len());
         self.0.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { shape: shape.to_vec() })?;
         Ok(self.lines(lines))

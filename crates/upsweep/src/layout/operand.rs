@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Array, Axis, Block};
+use super::{Array, Axis, Block, LINE};
 use crate::algebra::DType;
 
 /// The position of time in [`Operand::axes`]. Batch axes follow it.
@@ -161,11 +161,31 @@ impl<'a> Operand<'a> {
         Self { data: super::block::zero(), ..self }
     }
 
+    /// The first batch axis that has several positions.
+    pub fn outer_axis(&self) -> Option<usize> {
+        (TIME + 1..self.axes.len()).find(|&axis| self.axes[axis].len > 1)
+    }
+
     /// The last batch axis, if it lies inside time in memory, as all do if there is one step.
     pub fn inner_axis(&self) -> Option<usize> {
         let last = self.axes.len() - 1;
         let inside = self.axes[last].stride.unsigned_abs() < self.axes[TIME].stride.unsigned_abs();
         (inside || (last != TIME && self.steps() == 1)).then_some(last)
+    }
+
+    /// How many matrices should be copied together, since they share cache lines, as in Fortran's order.
+    /// Room for them is bounded, and must serve a few times.
+    pub fn interleaved(&self) -> usize {
+        const MOST_BYTES: usize = 2 << 20;
+        let strides = self
+            .axes
+            .iter()
+            .filter(|axis| axis.len > 1 && axis.stride != 0)
+            .map(|axis| axis.stride.unsigned_abs());
+        let most = MOST_BYTES / self.entries().saturating_mul(self.dtype.real().size()).max(1);
+        strides.min().map_or(1, |stride| {
+            (LINE / stride).min(most).min(self.lanes().saturating_mul(self.steps()) / 4).max(1)
+        })
     }
 
     /// Whether each matrix is stored by columns or by rows, if it is contiguous at all.

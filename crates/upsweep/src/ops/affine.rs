@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use num_complex::Complex64;
 
-use super::in_best_layout;
+use super::{in_best_layout, reset};
 use crate::algebra::power_of_two;
 use crate::error::Result;
-use crate::kernel::affine::{Kernels, Numbers, Stepping};
-use crate::kernel::{Across, Lookahead, Packed, Real, Tile, Tiles};
+use crate::kernel::affine::{Kernels, Stepping};
+use crate::kernel::{Across, Lookahead, Numbers, Packed, Real, Tile, Tiles};
 use crate::layout::{Course, Schedule, Sweep};
 use crate::schedule::{self, Algebra, Summarize, in_windows};
 
@@ -41,19 +41,14 @@ struct Carry {
     fresh: bool,
 }
 
-fn reset<L: Kernels>(numbers: &mut Vec<Numbers>, groups: usize, value: f64) {
-    numbers.clear();
-    numbers.resize(groups, Numbers::splat(value, L::PARTS));
-}
-
 impl<L: Kernels> Algebra for Recurrence<L> {
     type Layout = L;
     type Carry = Carry;
 
     fn start(&self, carry: &mut Carry, groups: usize, first: Option<Tile<L>>) {
         carry.fresh = first.is_none() && self.course.multiplies_out();
-        reset::<L>(&mut carry.states, groups, carry.fresh.into());
-        first.inspect(|first| L::load(&mut carry.states, first));
+        reset(&mut carry.states, groups, L::splat(carry.fresh.into()));
+        first.inspect(|first| first.read(&mut carry.states));
     }
 
     fn sweep(&self, carry: &mut Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -66,7 +61,7 @@ impl<L: Kernels> Algebra for Recurrence<L> {
     }
 
     fn finish(&self, carry: &mut Carry, last: Tile<L>) {
-        L::store(&carry.states, &last);
+        last.write(&carry.states);
     }
 }
 
@@ -75,8 +70,8 @@ impl<L: Kernels> Summarize for Recurrence<L> {
     type Summary = (Vec<Numbers>, Vec<Numbers>);
 
     fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        reset::<L>(scales, tiles.groups, HEADROOM);
-        reset::<L>(addends, tiles.groups, 0.0);
+        reset(scales, tiles.groups, L::splat(HEADROOM));
+        reset(addends, tiles.groups, L::splat(0.0));
         L::summarize(addends, scales, tiles, self.course, ahead);
     }
 
@@ -89,7 +84,7 @@ impl<L: Kernels> Summarize for Recurrence<L> {
             numbers.0.as_flattened_mut()[lane * L::PARTS..][..L::PARTS]
                 .copy_from_slice(&[z.re, z.im][..L::PARTS]);
         };
-        reset::<L>(&mut starts.states, scales.len(), 0.0);
+        reset(&mut starts.states, scales.len(), L::splat(0.0));
         for (group, starts) in starts.states.iter_mut().enumerate() {
             let mut s = get(&carry.states[group], 0);
             for lane in 0..L::WIDTH {

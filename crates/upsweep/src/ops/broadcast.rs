@@ -4,7 +4,7 @@
 use super::SCRATCH_BUDGET;
 use crate::error::Result;
 use crate::kernel::sum_into;
-use crate::layout::{Backward, Operand, Scratch, TIME};
+use crate::layout::{Backward, Operand, Scratch};
 
 /// With fewer steps than this in a piece, it is better to take fewer lanes.
 const FEWEST_STEPS: usize = 64;
@@ -26,8 +26,7 @@ fn cut(pass: &Backward, sums: [bool; 2], run: Run, scratch: &mut [Scratch; 2]) -
     let entries: usize = totals(pass, sums).into_iter().flatten().map(Operand::entries).sum();
     let step_bytes = lead.lanes().saturating_mul(entries * lead.dtype().working().real().size());
     let stretch = (SCRATCH_BUDGET / step_bytes).max(1);
-    let outermost = (TIME + 1..lead.axes().len()).find(|&axis| lead.axes()[axis].len > 1);
-    if let Some(axis) = outermost.filter(|_| stretch < steps.min(FEWEST_STEPS)) {
+    if let Some(axis) = lead.outer_axis().filter(|_| stretch < steps.min(FEWEST_STEPS)) {
         let len = lead.axes()[axis].len;
         cut(&pass.narrow(axis, 0..len / 2), sums, run, scratch)?;
         return cut(&pass.narrow(axis, len / 2..len), sums, run, scratch);

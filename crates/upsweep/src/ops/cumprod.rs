@@ -5,12 +5,12 @@
 
 use std::marker::PhantomData;
 
-use super::{SCRATCH_BUDGET, in_best_layout};
+use super::{SCRATCH_BUDGET, in_best_layout, reset};
 use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
 use crate::kernel::{Exponents, Lookahead, Real, Tile, Tiles};
-use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, Sweep, TIME};
+use crate::layout::{Backward, Block, Forward, Operand, Region, Schedule, Scratch, Sweep};
 use crate::schedule::{Algebra, Summarize};
 
 pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
@@ -34,8 +34,7 @@ pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
             scratch.like(pass.lead(), gradient.steps(), 1, T::DTYPE)?
         }
         None => {
-            let Some(axis) = (TIME + 1..gradient.axes().len()).find(|&axis| gradient.axes()[axis].len > 1)
-            else {
+            let Some(axis) = gradient.outer_axis() else {
                 backward_scaled(pass, &Region::FIRST);
                 return Ok(());
             };
@@ -51,11 +50,6 @@ pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
 /// The index of one lane's number at one step.
 fn at(group: usize, step: usize, lane: usize) -> [usize; 6] {
     [group, step, 0, 0, 0, lane]
-}
-
-fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
-    carry.clear();
-    carry.resize(groups, value);
 }
 
 /// Sets `products` to the product of each lane of `factors`.
@@ -136,9 +130,7 @@ impl<L: Kernels> Algebra for Gradient<'_, L> {
 
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         reset(carry, groups, Adjoints::default());
-        if let Some(first) = first {
-            L::load(carry, &first);
-        }
+        first.inspect(|first| first.read(carry.iter_mut().map(|adjoints| &mut adjoints.values)));
     }
 
     fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -146,7 +138,7 @@ impl<L: Kernels> Algebra for Gradient<'_, L> {
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
-        L::store(carry, &last);
+        last.write(carry.iter().map(|adjoints| &adjoints.values));
     }
 
     fn review(&self, carry: &Self::Carry, at: &Region) {
@@ -179,15 +171,15 @@ impl<L: Kernels> Summarize for Gradient<'_, L> {
         starts.resize(carry.len(), Adjoints::default());
         for (group, carry) in carry.iter_mut().enumerate() {
             carry.doubts.add(addends[group].doubts.together());
-            let mut s = carry.values[0][0];
-            for (lane, &addend) in addends[group].values.as_flattened()[..L::WIDTH].iter().enumerate() {
-                starts[group].values.as_flattened_mut()[lane] = s;
+            let mut s = carry.values[0];
+            for lane in 0..L::WIDTH {
+                starts[group].values[lane] = s;
                 let scaled = scales[group].get(lane) * s.into();
-                s = scaled.to_f64() + addend;
+                s = scaled.to_f64() + addends[group].values[lane];
                 carry.doubts.faint |= u64::from(scaled.mantissa != 0.0 && s.abs() < FAINT_ADJOINT);
             }
             carry.doubts.broken |= u64::from(!s.is_finite());
-            carry.values[0][0] = s;
+            carry.values[0] = s;
         }
         true
     }

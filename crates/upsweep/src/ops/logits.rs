@@ -1,15 +1,14 @@
-//! `logcumsumexp`, `cumentropy` and `entropy`, which all scan a [`Mass`].
+//! `logcumsumexp`, `cumentropy` and `entropy`, which all scan a [`Mass`](crate::algebra::Mass).
 //!
 //! No backward pass reads the forward result, whose rounding would hide the weights of large logits.
 
 use std::marker::PhantomData;
 
-use super::SHORTEST_RUN;
-use crate::algebra::Mass;
+use super::{SHORTEST_RUN, reset};
 use crate::error::Result;
 use crate::kernel::logits::adjoint::{self, Adjoints};
 use crate::kernel::logits::{Kernels, Masses, Shown};
-use crate::kernel::{Across, Along, Layout, Lookahead, Real, Tile, Tiles};
+use crate::kernel::{Across, Along, Layout, Lookahead, Numbers, Real, Tile, Tiles};
 use crate::layout::{Job, Leg, Operand, Operation, Region, Role, Schedule, Scratch, Sweep};
 use crate::schedule::{Algebra, Summarize, in_windows};
 
@@ -62,11 +61,6 @@ fn pull_back<T: Real>(job: &Job, grad: &Operand, shown: Shown, schedule: Schedul
     in_windows(&Gradient::<T> { job, shown, real: PhantomData }, &sweep, schedule)
 }
 
-/// The index of one lane's number in a block of one step.
-fn at(group: usize, lane: usize) -> [usize; 6] {
-    [group, 0, 0, 0, 0, lane]
-}
-
 struct Logits<L> {
     shown: Shown,
     exclusive: bool,
@@ -79,18 +73,11 @@ impl<L: Kernels> Algebra for Logits<L> {
 
     /// An entropy has no initial state, and is given its upstream gradient instead.
     fn start(&self, carry: &mut Vec<Masses>, groups: usize, first: Option<Tile<L>>) {
-        *carry = vec![Masses::EMPTY; groups];
-        let Some(first) = first else { return };
-        for (group, masses) in carry.iter_mut().enumerate() {
-            for lane in 0..L::WIDTH {
-                match first.block().get(at(group, lane)) {
-                    upstream if self.shown == Shown::Entropy => {
-                        masses.upstream.as_flattened_mut()[lane] = upstream
-                    }
-                    initial => masses.set(lane, Mass::of(initial)),
-                }
-            }
-        }
+        reset(carry, groups, Masses::EMPTY);
+        let is_entropy = self.shown == Shown::Entropy;
+        let given =
+            carry.iter_mut().map(|masses| if is_entropy { &mut masses.upstream } else { &mut masses.max });
+        first.inspect(|first| first.read(given));
     }
 
     fn sweep(&self, carry: &mut Vec<Masses>, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -118,7 +105,7 @@ impl<L: Kernels> Summarize for Logits<L> {
     fn apply(&self, summary: &mut Vec<Masses>, carry: &mut Vec<Masses>, starts: &mut Vec<Masses>) -> bool {
         starts.resize(carry.len(), Masses::EMPTY);
         for ((summary, carry), starts) in summary.iter().zip(carry).zip(starts) {
-            starts.upstream = [[carry.upstream[0][0]; 8]; 2];
+            starts.upstream = Numbers::splat(carry.upstream[0]);
             for lane in 0..L::WIDTH {
                 starts.set(lane, carry.get(0));
                 carry.set(0, carry.get(0).merge(summary.get(lane)));
@@ -139,7 +126,7 @@ impl<T: Real> Algebra for Gradient<'_, T> {
     type Carry = Vec<Adjoints>;
 
     fn start(&self, carry: &mut Vec<Adjoints>, groups: usize, _: Option<Tile<Across<T>>>) {
-        *carry = vec![Adjoints::default(); groups];
+        reset(carry, groups, Adjoints::default());
     }
 
     fn sweep(&self, carry: &mut Vec<Adjoints>, tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
@@ -147,10 +134,7 @@ impl<T: Real> Algebra for Gradient<'_, T> {
     }
 
     fn finish(&self, carry: &mut Vec<Adjoints>, last: Tile<Across<T>>) {
-        for (group, adjoints) in carry.iter().enumerate() {
-            (0..T::LANES)
-                .for_each(|lane| last.block().set(at(group, lane), adjoints.log_sum.as_flattened()[lane]));
-        }
+        last.write(carry.iter().map(|adjoints| &adjoints.log_sum));
     }
 
     /// An initial logit may be masked too.
@@ -159,8 +143,8 @@ impl<T: Real> Algebra for Gradient<'_, T> {
             return;
         };
         let (initial, gradient) = (pair.0.block(region), pair.1.block(region));
-        let all =
-            (0..region.groups.len).flat_map(|group| (0..region.lanes.len).map(move |lane| at(group, lane)));
+        let all = (0..region.groups.len)
+            .flat_map(|group| (0..region.lanes.len).map(move |lane| [group, 0, 0, 0, 0, lane]));
         all.filter(|&index| initial.get(index) == f64::NEG_INFINITY)
             .for_each(|index| gradient.set(index, 0.0));
     }
@@ -177,7 +161,8 @@ impl<T: Real> Summarize for Gradient<'_, T> {
         ahead: &mut Lookahead,
     ) {
         let (inputs, mut unit) = (Tiles { gradients: None, ..*tiles }, Adjoints::default());
-        *(if self.shown == Shown::Entropy { &mut unit.entropy } else { &mut unit.log_sum }) = [[1.0; 8]; 2];
+        *(if self.shown == Shown::Entropy { &mut unit.entropy } else { &mut unit.log_sum }) =
+            Numbers::splat(1.0);
         (*scales, *addends) = (vec![unit; tiles.groups], vec![Adjoints::default(); tiles.groups]);
         self.sweep(scales, &Tiles { addends: None, ..inputs }, ahead);
         self.sweep(addends, &inputs, ahead);
@@ -189,10 +174,9 @@ impl<T: Real> Summarize for Gradient<'_, T> {
         carry: &mut Vec<Adjoints>,
         starts: &mut Vec<Adjoints>,
     ) -> bool {
-        let get =
-            |all: &Adjoints, lane: usize| [&all.log_sum, &all.entropy].map(|each| each.as_flattened()[lane]);
+        let get = |all: &Adjoints, lane: usize| [all.log_sum[lane], all.entropy[lane]];
         let set = |all: &mut Adjoints, lane: usize, [log_sum, entropy]: [f64; 2]| {
-            (all.log_sum.as_flattened_mut()[lane], all.entropy.as_flattened_mut()[lane]) = (log_sum, entropy);
+            (all.log_sum[lane], all.entropy[lane]) = (log_sum, entropy);
         };
         let times = |adjoint: f64, factor: f64| if adjoint == 0.0 { 0.0 } else { adjoint * factor };
         starts.resize(carry.len(), Adjoints::default());

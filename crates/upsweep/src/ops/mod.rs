@@ -33,6 +33,12 @@ const SCRATCH_BUDGET: usize = 4 << 20;
 /// Lanes of numbers that are shorter than this do not fill the kernels that run along time.
 const SHORTEST_RUN: usize = 48;
 
+/// Leaves `value` in the `carry` of each of so many groups.
+fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
+    carry.clear();
+    carry.resize(groups, value);
+}
+
 /// Whether so many `bytes`, for an array of `shape`, could be had.
 fn expect_memory(bytes: usize, shape: &[usize]) -> Result<()> {
     let mut probe = Vec::<u8>::new();

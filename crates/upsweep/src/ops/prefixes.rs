@@ -14,7 +14,7 @@ pub fn find_again(method: &Method, pass: &Backward) -> Result<()> {
         .find(|place| rows <= place.matrix().0 && place.dtype() == place.dtype().working());
     match place {
         Some(place) => with_prefixes_in(method, pass, place.clone().top(rows)),
-        None => from_checkpoints(method, pass),
+        None => in_scratch(method, pass),
     }
 }
 
@@ -23,17 +23,36 @@ fn with_prefixes_in<'a>(method: &Method, pass: &Backward<'a>, prefixes: Operand<
     method.backward(&Backward { prefixes: Some(prefixes), ..pass.clone() })
 }
 
+/// Takes as many whole lanes at a time as the scratch budget allows, if they lie apart from the others.
+fn in_scratch(method: &Method, pass: &Backward) -> Result<()> {
+    let (lead, scratch) = (pass.lead(), &mut Default::default());
+    let Some(axis) = lead.outer_axis().filter(|&axis| Some(axis) != lead.inner_axis()) else {
+        return from_checkpoints(method, pass, scratch);
+    };
+    let len = lead.axes()[axis].len;
+    match SCRATCH_BUDGET / (step_bytes(pass) / len).saturating_mul(pass.forward.steps()) {
+        0 => from_checkpoints(method, pass, scratch),
+        most => (0..len).step_by(most).try_for_each(|first| {
+            from_checkpoints(method, &pass.narrow(axis, first..len.min(first + most)), scratch)
+        }),
+    }
+}
+
+/// Those of a prefix for each lane.
+fn step_bytes(pass: &Backward) -> usize {
+    let lead = pass.lead();
+    lead.lanes() * pass.forward.rows() * lead.matrix().1 * lead.dtype().working().size()
+}
+
 /// Past the scratch budget, keeps O(√N) prefixes: one before each stretch of steps, and those of
 /// the stretch at hand.
-fn from_checkpoints(method: &Method, pass: &Backward) -> Result<()> {
+fn from_checkpoints(method: &Method, pass: &Backward, [a, b, c]: &mut [Scratch; 3]) -> Result<()> {
     let (lead, steps) = (pass.lead(), pass.forward.steps());
     let (rows, dtype) = (pass.forward.rows(), lead.dtype().working());
-    let step_bytes = lead.lanes() * rows * lead.matrix().1 * dtype.size();
-    let stretch = (SCRATCH_BUDGET / step_bytes).max(steps.isqrt() + 1).min(steps);
+    let stretch = (SCRATCH_BUDGET / step_bytes(pass)).max(steps.isqrt() + 1).min(steps);
     let count = steps.div_ceil(stretch);
     let range = |index: usize| index * stretch..steps.min((index + 1) * stretch);
 
-    let [mut a, mut b, mut c]: [Scratch; 3] = Default::default();
     let prefixes = a.like(lead, stretch, rows, dtype)?;
     let checkpoints = b.like(lead, count - 1, rows, dtype)?;
     let adjoints = c.like(lead, (count - 1).min(2), rows, dtype)?;

@@ -23,9 +23,8 @@ const ROW_LINES: usize = 64;
 /// Rows in a tile, if each is only one line.
 const BAND_LINES: usize = 16;
 
-/// The fewest bytes of a row of numbers that are worth a thread. On halves of this, two threads
-/// were slower than one.
-const NARROWEST_PIECE: usize = 1024;
+/// Bytes of each operand in a window of a wavefront. With a quarter of this, the hand-overs took a tenth of the time.
+const WAVE_BYTES: usize = 128 << 10;
 
 /// The shortest chunk of time that repays its summary.
 const SHORTEST_CHUNK: usize = 16;
@@ -50,6 +49,8 @@ pub struct Plan {
     pub steps: usize,
     /// The most steps in a chunk, if time is split.
     pub chunk: Option<usize>,
+    /// The steps in a window, if threads take those and not tasks.
+    pub wavefront: Option<usize>,
 }
 
 /// The extent of a call, as far as a plan depends on it.
@@ -58,6 +59,8 @@ struct Extent<'a, 'b> {
     steps: usize,
     /// Bytes that one step of one group takes in a tile.
     step_bytes: usize,
+    /// The fewest steps of groups that are worth a tile.
+    fewest: usize,
     /// Lines that all steps of all lanes take.
     lines: usize,
     /// The last batch axis, if it lies inside time in memory.
@@ -77,7 +80,7 @@ fn longest(lead: &Operand, skipped: Option<usize>) -> Option<usize> {
 impl Extent<'_, '_> {
     /// How many steps of one group fit in so many lines.
     fn steps_in(&self, lines: usize) -> usize {
-        (lines * LINE / self.step_bytes).max(1)
+        (lines * LINE / self.step_bytes).max(self.fewest)
     }
 }
 
@@ -87,7 +90,9 @@ impl Plan {
         let [rows, size, parts] = sweep.state();
         let lane_bytes = size * parts * rows.max(size) * size_of::<L::Real>();
         let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
-        let extent = Extent { lead, steps, step_bytes: lane_bytes * width, lines, inner: lead.inner_axis() };
+        let fewest = if width == 1 { lead.interleaved() } else { 1 };
+        let extent =
+            Extent { lead, steps, step_bytes: lane_bytes * width, fewest, lines, inner: lead.inner_axis() };
         let plan = if width == 1 {
             Self::singly(&extent, may_split_time)
         } else {
@@ -98,10 +103,17 @@ impl Plan {
         let line = if side_by_side { 1 } else { 5 };
         let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
         let threads = pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4)));
-        let row = len(lead, extent.inner);
-        let pieces =
-            (lead.lanes() / row).saturating_mul((row.saturating_mul(lane_bytes) / NARROWEST_PIECE).max(1));
-        plan.shared(lead, if side_by_side && size == 1 { threads.min(pieces) } else { threads })
+        // Threads that split a row of numbers within a page take each other's lines, by the processor's prefetching.
+        let (row, rows) = (len(lead, extent.inner), lead.lanes() / len(lead, extent.inner));
+        let pages = rows.saturating_mul((row.saturating_mul(lane_bytes) / (ROW_LINES * LINE)).max(1));
+        if !side_by_side || size > 1 || pages >= threads {
+            return plan.shared(lead, threads);
+        }
+        let window = (WAVE_BYTES / (lead.lanes() * lane_bytes)).max(1).next_multiple_of(plan.steps);
+        match threads.min(rows * row.div_ceil(width)).min(steps / (2 * window)) {
+            threads @ 2.. => Self { wavefront: Some(window), ..plan.shared(lead, threads) },
+            _ => plan.shared(lead, pages),
+        }
     }
 
     /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.
@@ -146,6 +158,7 @@ impl Plan {
             threads: 1,
             steps,
             chunk: None,
+            wavefront: None,
         }
     }
 
@@ -164,7 +177,7 @@ impl Plan {
         } else if extent.inner.is_some() {
             Self::in_rows(extent, 1)
         } else {
-            let steps = (steps / 4).min(extent.steps).max(1);
+            let steps = extent.steps_in(RUN_LINES / 4).min(extent.steps).max(1);
             Self::with_tiles(
                 longest(extent.lead, None),
                 1,

@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x8, prelude::*};
 
 use super::precision::{Narrow, Precision, Wide};
-use super::{Kernels, Numbers, Stepping};
+use super::{Kernels, Stepping};
 use crate::kernel::complex::{Conjugate, picked, swapped};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::Cursors;
-use crate::kernel::{Across, Lookahead, Tile, Tiles};
+use crate::kernel::views::{Cursors, specialized};
+use crate::kernel::{Across, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
 /// With so many groups side by side in memory, it pays to read a whole step of them at a time.
@@ -28,29 +28,19 @@ impl<T: Real, const P: usize> Kernels for Across<T, P> {
         let writes = tiles.states.is_some() || tiles.gradients.is_some();
         let narrow = P == 2 && T::HALVES == 2 && how.course.affine && tiles.factors.is_some() && writes;
         macro_rules! run {
-            ($precision:ty, $backward:literal) => {
-                vectorized!(simd => Lanes::<_, T, $precision, P, $backward>(simd, PhantomData).sweep(states, tiles, how, ahead))
+            ($precision:ty, $backward:literal: $($usual:expr),*) => {
+                specialized!(simd, tiles: $($usual),* =>
+                    Lanes::<_, T, $precision, P, $backward>(simd, PhantomData).sweep(states, tiles, how, ahead))
             };
         }
         match (narrow, how.course.backward) {
-            (true, true) => run!(Narrow, true),
-            (true, false) => run!(Narrow, false),
-            (false, true) => run!(Wide, true),
-            (false, false) => run!(Wide, false),
+            (true, false) => run!(Narrow, false: FACTORS | ADDENDS | STATES),
+            (true, true) => run!(Narrow, true:),
+            (false, false) => {
+                run!(Wide, false: FACTORS | ADDENDS | STATES, ADDENDS | STATES, FACTORS | STATES)
+            }
+            (false, true) => run!(Wide, true: ADDENDS | STATES),
         }
-    }
-
-    fn load(states: &mut [Numbers], from: &Tile<Self>) {
-        vectorized!(simd => for (group, state) in states.iter_mut().enumerate() {
-            let [low, high] = T::widen(from.cursor(group, 0).load(simd));
-            state.0 = [low.to_array(), high.to_array()];
-        });
-    }
-
-    fn store(states: &[Numbers], to: &Tile<Self>) {
-        vectorized!(simd => for (group, Numbers([low, high])) in states.iter().enumerate() {
-            to.cursor(group, 0).store(T::narrow([f64x8::load_array(simd, *low), f64x8::load_array(simd, *high)]));
-        });
     }
 }
 
@@ -93,7 +83,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
             }
             for state in states.iter_mut().filter(|_| W::VECTORS < T::HALVES) {
                 let line = self.held(state);
-                Self::store(state, line);
+                *state = Numbers::of(W::to_f64(line));
             }
             return;
         }
@@ -110,7 +100,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
                     s = self.step(s, here, starts(step), course);
                 },
             );
-            Self::store(state, s);
+            *state = Numbers::of(W::to_f64(s));
         }
     }
 
@@ -118,7 +108,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
     #[inline(always)]
     fn step(self, mut s: Line<S, T, W>, here: Cursors<T>, starts: bool, course: Course) -> Line<S, T, W> {
         let (simd, zero) = (self.0, [splat::<S, W::Vector>(self.0, 0.0); 2]);
-        let start = self.load(&Numbers::splat(if course.affine { 0.0 } else { 1.0 }, P));
+        let start = self.load(&Across::<T, P>::splat(if course.affine { 0.0 } else { 1.0 }));
         if starts && !BACKWARD {
             s = here.prefixes.map_or(
                 start,
@@ -182,18 +172,13 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
     }
 
     #[inline(always)]
-    fn held(self, Numbers([low, high]): &Numbers) -> Line<S, T, W> {
-        [f64x8::load_array(self.0, *low).bitcast(), f64x8::load_array(self.0, *high).bitcast()]
+    fn held(self, numbers: &Numbers) -> Line<S, T, W> {
+        let [low, high] = numbers.halves(self.0);
+        [low.bitcast(), high.bitcast()]
     }
 
     #[inline(always)]
-    fn load(self, Numbers([low, high]): &Numbers) -> Line<S, T, W> {
-        W::from_f64([f64x8::load_array(self.0, *low), f64x8::load_array(self.0, *high)])
-    }
-
-    #[inline(always)]
-    fn store(numbers: &mut Numbers, line: Line<S, T, W>) {
-        let [low, high] = W::to_f64(line);
-        numbers.0 = [low.to_array(), high.to_array()];
+    fn load(self, numbers: &Numbers) -> Line<S, T, W> {
+        W::from_f64(numbers.halves(self.0))
     }
 }

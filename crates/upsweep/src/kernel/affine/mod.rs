@@ -7,13 +7,19 @@ mod along;
 mod precision;
 mod singly;
 
-use super::{Layout, Lookahead, Tile, Tiles};
+use super::{Layout, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
 /// The passes, for one layout. Each takes the state of every group across its tiles.
 pub trait Kernels: Layout {
     /// Real numbers in one number.
     const PARTS: usize;
+
+    /// The real number `value` in every lane.
+    #[inline(always)]
+    fn splat(value: f64) -> Numbers {
+        Numbers([std::array::from_fn(|index| if index % Self::PARTS == 0 { value } else { 0.0 }); 2])
+    }
 
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead);
 
@@ -37,12 +43,6 @@ pub trait Kernels: Layout {
             );
         }
     }
-
-    /// Sets the states to a tile of one step.
-    fn load(states: &mut [Numbers], from: &Tile<Self>);
-
-    /// Rounds the states into a tile of one step.
-    fn store(states: &[Numbers], to: &Tile<Self>);
 }
 
 /// How a sweep takes its steps.
@@ -58,17 +58,5 @@ pub struct Stepping {
 impl Stepping {
     fn in_order(course: Course) -> Self {
         Self { course, fresh: false, in_order: true }
-    }
-}
-
-/// A number for each lane of one group, with the parts of a complex one side by side.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-pub struct Numbers(pub [[f64; 8]; 2]);
-
-impl Numbers {
-    /// The real number `value` in every lane.
-    pub fn splat(value: f64, parts: usize) -> Self {
-        Self([std::array::from_fn(|index| if index % parts == 0 { value } else { 0.0 }); 2])
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use num_complex::{Complex64, ComplexFloat};
 
-use super::{Kernels, Numbers, Stepping};
+use super::{Kernels, Stepping};
 use crate::algebra::affine::Ring;
 use crate::kernel::vector::Real;
-use crate::kernel::{Layout, Lookahead, Packed, Tile, Tiles};
+use crate::kernel::{Layout, Lookahead, Numbers, Packed, Tile, Tiles};
 use crate::layout::{Axis, Block, Course};
 
 /// For complex lanes that are too few to fill a vector, when their time cannot be split.
@@ -20,27 +20,6 @@ impl<T: Real> Kernels for Packed<T> {
             let state = [Complex64::new(*re, *im), Complex64::ZERO];
             [Complex64 { re: *re, im: *im }, _] = one_by_one(state, tiles, group, 0..tiles.steps, how);
         }
-    }
-
-    fn load(states: &mut [Numbers], from: &Tile<Self>) {
-        load(states, from);
-    }
-
-    fn store(states: &[Numbers], to: &Tile<Self>) {
-        store(states, to);
-    }
-}
-
-/// Sets the first lane of each state to that of a tile of one step.
-pub fn load<L: Kernels>(states: &mut [Numbers], from: &Tile<L>) {
-    for (group, state) in states.iter_mut().enumerate() {
-        (0..L::PARTS).for_each(|part| state.0[0][part] = from.block().get([group, 0, 0, 0, part, 0]));
-    }
-}
-
-pub fn store<L: Kernels>(states: &[Numbers], to: &Tile<L>) {
-    for (group, state) in states.iter().enumerate() {
-        (0..L::PARTS).for_each(|part| to.block().set([group, 0, 0, 0, part, 0], state.0[0][part]));
     }
 }
 

@@ -7,7 +7,7 @@ use crate::kernel::elementary::{Exp, UNLIFT, gap, ln_1p};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::views::Cursor;
-use crate::kernel::{Across, Lookahead, Tile, Tiles};
+use crate::kernel::{Across, Lookahead, Numbers, Tile, Tiles};
 
 impl<T: Real> Kernels for Across<T> {
     fn sweep(
@@ -35,7 +35,7 @@ impl<T: Real> Kernels for Across<T> {
     fn gradients(masses: &[Masses], tiles: &Tiles<Self>, ahead: &mut Lookahead) {
         vectorized!(simd => for (group, masses) in masses.iter().enumerate() {
             let state = State::<_, T>::load(simd, masses);
-            let scale = |lane: usize| T::from_f64(scale_of(masses.upstream.as_flattened()[lane], masses.get(lane)));
+            let scale = |lane: usize| T::from_f64(scale_of(masses.upstream[lane], masses.get(lane)));
             let slope = Slope { max: state.max, mean_gap: state.mean_gap(), scale: SimdBase::from_fn(simd, scale) };
             tiles.for_each_step(group, 0, #[inline(always)] |_, here| {
                 ahead.fetch(2);
@@ -55,21 +55,11 @@ struct State<S: Simd, T: Real> {
     spread: [f64x8<S>; 2],
 }
 
-#[inline(always)]
-pub(super) fn load_halves<S: Simd>(simd: S, [low, high]: [[f64; 8]; 2]) -> [f64x8<S>; 2] {
-    [f64x8::load_array(simd, low), f64x8::load_array(simd, high)]
-}
-
-#[inline(always)]
-pub(super) fn store_halves<S: Simd>([low, high]: [f64x8<S>; 2]) -> [[f64; 8]; 2] {
-    [low.to_array(), high.to_array()]
-}
-
 impl<S: Simd, T: Real> State<S, T> {
     #[inline(always)]
     fn load(simd: S, masses: &Masses) -> Self {
-        let (rest, spread) = (load_halves(simd, masses.rest), load_halves(simd, masses.spread));
-        Self { max: T::narrow(load_halves(simd, masses.max)), rest, spread }
+        let (rest, spread) = (masses.rest.halves(simd), masses.spread.halves(simd));
+        Self { max: T::narrow(masses.max.halves(simd)), rest, spread }
     }
 
     /// Moves the sums of the lanes that `rise` to a maximum that is higher by the gap of `exp`. The factor is
@@ -172,7 +162,7 @@ fn sweep<S: Simd, T: Real>(
             },
         );
         settle::<S, T>(pending);
-        (masses.max, masses.rest) = (store_halves(T::widen(state.max)), store_halves(state.rest));
-        masses.spread = store_halves(state.spread);
+        (masses.max, masses.rest) = (Numbers::of(T::widen(state.max)), Numbers::of(state.rest));
+        masses.spread = Numbers::of(state.spread);
     }
 }

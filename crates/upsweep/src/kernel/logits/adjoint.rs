@@ -5,17 +5,16 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::across::{load_halves, store_halves};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::Real;
 use crate::kernel::views::Cursor;
-use crate::kernel::{Across, Lookahead, Tiles};
+use crate::kernel::{Across, Lookahead, Numbers, Tiles};
 
 /// The gradients of the log-sum and of the entropy, for each lane of one group.
 #[derive(Clone, Copy, Default)]
 pub struct Adjoints {
-    pub log_sum: [[f64; 8]; 2],
-    pub entropy: [[f64; 8]; 2],
+    pub log_sum: Numbers,
+    pub entropy: Numbers,
 }
 
 /// The factors are shares. If there are `prefixes` they are slopes, and the upstream gradient is the entropy's.
@@ -41,7 +40,7 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
 ) {
     let zero = f64x8::splat(simd, 0.0);
     for (group, adjoints) in adjoints.iter_mut().enumerate() {
-        let mut both = [load_halves(simd, adjoints.log_sum), load_halves(simd, adjoints.entropy)];
+        let mut both = [adjoints.log_sum.halves(simd), adjoints.entropy.halves(simd)];
         tiles.for_each_step(
             group,
             0,
@@ -78,7 +77,7 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
                 }
             },
         );
-        (adjoints.log_sum, adjoints.entropy) = (store_halves(both[0]), store_halves(both[1]));
+        (adjoints.log_sum, adjoints.entropy) = (Numbers::of(both[0]), Numbers::of(both[1]));
     }
 }
 

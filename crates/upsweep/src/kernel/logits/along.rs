@@ -7,7 +7,7 @@ use crate::algebra::Mass;
 use crate::kernel::elementary::{Exp, UNLIFT, gap};
 use crate::kernel::lookahead::prefetch;
 use crate::kernel::simd::vectorized;
-use crate::kernel::vector::{Real, load_padded, splat, store_first};
+use crate::kernel::vector::{Piece, Real, in_pieces, load_padded, splat, store_first};
 use crate::kernel::{Along, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
@@ -37,7 +37,7 @@ impl<T: Real> Kernels for Along<T, false> {
         assert!(logits.len(Block::STEP) == tiles.steps && out.len(Block::STEP) == tiles.steps);
         for (group, masses) in masses.iter().enumerate() {
             let (mass, ends) = (masses.get(0), (first(&out, group), first(&logits, group)));
-            let scale = scale_of(masses.upstream[0][0], mass);
+            let scale = scale_of(masses.upstream[0], mass);
             // SAFETY: a lane of each tile is contiguous, and has so many steps.
             vectorized!(simd => unsafe {
                 if scale != 0.0 && (scale + mass.max).is_finite() {
@@ -63,10 +63,11 @@ unsafe fn write_slopes<S: Simd, T: Real, const PLAIN: bool>(
         mean_gap: splat(simd, mass.mean_gap()),
         scale: splat(simd, scale),
     };
-    for_each_line::<T>(
+    in_pieces(
         len,
+        T::LANES,
         #[inline(always)]
-        |start, len| {
+        |Piece { first: start, len }| {
             prefetch(to.wrapping_add(start + BLOCK * T::LANES / 2).cast());
             // SAFETY: the caller's: `len` numbers lie at both.
             unsafe {
@@ -90,18 +91,6 @@ fn first<T: Real>(tile: &Tile<Along<T, false>>, group: usize) -> *mut T {
     tile.block().address([group, 0, 0, 0, 0, 0]).cast()
 }
 
-/// Visits the start and length of each line of so many numbers. The usual call has a constant length.
-#[inline(always)]
-fn for_each_line<T: Real>(len: usize, mut visit: impl FnMut(usize, usize)) {
-    let whole = len - len % T::LANES;
-    for start in (0..whole).step_by(T::LANES) {
-        visit(start, T::LANES);
-    }
-    if whole < len {
-        visit(whole, len - whole);
-    }
-}
-
 /// # Safety
 ///
 /// `len` logits must be readable at `first`, at any alignment.
@@ -116,10 +105,11 @@ unsafe fn take_in<T: Real>(mass: Mass, first: *const T, len: usize) -> Mass {
 #[inline(always)]
 unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, len: usize) -> Mass {
     let mut most: [T::Line<S>; 2] = [splat(simd, f64::NEG_INFINITY); 2];
-    for_each_line::<T>(
+    in_pieces(
         len,
+        T::LANES,
         #[inline(always)]
-        |start, len| {
+        |Piece { first: start, len }| {
             // SAFETY: the caller's.
             let logits = unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) };
             most = [most[1], most[0].max(logits)];
@@ -151,10 +141,11 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
     let (mut ties, mut totals) = (zero, [zero; 2]);
     for part in (0..len).step_by(SUMMED * T::LANES) {
         let (mut weights, mut spreads, first) = (zero, zero, first.wrapping_add(part));
-        for_each_line::<T>(
+        in_pieces(
             (len - part).min(SUMMED * T::LANES),
+            T::LANES,
             #[inline(always)]
-            |start, len| {
+            |Piece { first: start, len }| {
                 prefetch(first.wrapping_add(start + BLOCK * T::LANES).cast());
                 // SAFETY: the caller's.
                 let logits = unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) };

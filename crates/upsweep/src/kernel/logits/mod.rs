@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 
 use super::elementary::{Exp, gap};
 use super::vector::{Real, splat};
-use super::{Layout, Lookahead, Tile, Tiles};
+use super::{Layout, Lookahead, Numbers, Tile, Tiles};
 use crate::algebra::Mass;
 
 /// What a sweep writes into `states`.
@@ -43,32 +43,29 @@ pub trait Kernels: Layout {
 /// The [`Mass`] of each lane of one group.
 #[derive(Clone, Copy)]
 pub struct Masses {
-    max: [[f64; 8]; 2],
-    rest: [[f64; 8]; 2],
-    spread: [[f64; 8]; 2],
+    pub max: Numbers,
+    rest: Numbers,
+    spread: Numbers,
     /// The gradient of the entropy.
-    pub upstream: [[f64; 8]; 2],
+    pub upstream: Numbers,
 }
 
 impl Masses {
     pub const EMPTY: Self = Self {
-        max: [[Mass::EMPTY.max; 8]; 2],
-        rest: [[0.0; 8]; 2],
-        spread: [[0.0; 8]; 2],
-        upstream: [[0.0; 8]; 2],
+        max: Numbers::splat(Mass::EMPTY.max),
+        rest: Numbers::splat(0.0),
+        spread: Numbers::splat(0.0),
+        upstream: Numbers::splat(0.0),
     };
 
     #[inline(always)]
     pub fn get(&self, lane: usize) -> Mass {
-        let [max, rest, spread] = [&self.max, &self.rest, &self.spread].map(|all| all.as_flattened()[lane]);
-        Mass { max, rest, spread }
+        Mass { max: self.max[lane], rest: self.rest[lane], spread: self.spread[lane] }
     }
 
     #[inline(always)]
     pub fn set(&mut self, lane: usize, mass: Mass) {
-        self.max.as_flattened_mut()[lane] = mass.max;
-        self.rest.as_flattened_mut()[lane] = mass.rest;
-        self.spread.as_flattened_mut()[lane] = mass.spread;
+        (self.max[lane], self.rest[lane], self.spread[lane]) = (mass.max, mass.rest, mass.spread);
     }
 }
 

@@ -7,6 +7,7 @@ use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
+use crate::kernel::views::specialized;
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
@@ -34,20 +35,7 @@ impl<T: Real> Kernels for Across<T> {
     }
 
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
-        vectorized!(simd => pull_back(simd, adjoints, tiles, exclusive, ahead));
-    }
-
-    fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
-        vectorized!(simd => for (group, adjoints) in adjoints.iter_mut().enumerate() {
-            let [low, high] = T::widen(from.load(simd, [group, 0, 0, 0, 0]));
-            adjoints.values = [low.to_array(), high.to_array()];
-        });
-    }
-
-    fn store(adjoints: &[Adjoints], to: &Tile<Self>) {
-        vectorized!(simd => for (group, Adjoints { values: [low, high], .. }) in adjoints.iter().enumerate() {
-            to.store([group, 0, 0, 0, 0], T::narrow([f64x8::load_array(simd, *low), f64x8::load_array(simd, *high)]));
-        });
+        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS => pull_back(simd, adjoints, tiles, exclusive, ahead));
     }
 }
 
@@ -221,8 +209,7 @@ fn pull_back<S: Simd, T: Real>(
     let (zero, one): (T::Line<S>, _) = (splat(simd, 0.0), splat(simd, 1.0));
     let (marks, by_steps) = (tiles.marks(), tiles.lie_by_steps());
     for (group, adjoints) in adjoints.iter_mut().enumerate() {
-        let mut s =
-            [f64x8::load_array(simd, adjoints.values[0]), f64x8::load_array(simd, adjoints.values[1])];
+        let mut s = adjoints.values.halves(simd);
         let mut watch = Watch::<S, T>::new(simd);
         tiles.for_each_step(
             group,
@@ -262,7 +249,7 @@ fn pull_back<S: Simd, T: Real>(
             |lanes| lanes,
         ));
         for (half, s) in s[..T::HALVES].iter().enumerate() {
-            adjoints.values[half] = s.to_array();
+            adjoints.values.0[half] = s.to_array();
             adjoints.doubts.broken |= (!s.is_finite()).to_bitmask() << (8 * half);
         }
     }

@@ -8,15 +8,18 @@ use super::{Adjoints, Kernels, NEAR, Products, Watch, whole_if_near};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::doubling::{Doubling, Maps};
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::runs::{Place, Run, Runs, SPAN, with_time};
+use crate::kernel::runs::{Lines, Place, Run, Runs, SPAN, with_time};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::{Along, Exponents, Lookahead, Tile, Tiles};
+use crate::kernel::views::specialized;
+use crate::kernel::{Along, Exponents, Lookahead, Tiles};
 use crate::layout::Block;
 
 /// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
 const REACH: i64 = 960;
-const SHORT_SPAN: usize = 16;
+
+/// Shorter spans allow wilder factors. Those of the first length take any from 2⁻¹⁵ to 2¹⁵ at a glance.
+const SHORT_SPANS: [usize; 2] = [64, 16];
 
 /// A product as a `value` that is zero or near 1, and an exponent that is kept `apart`.
 #[derive(Clone, Copy)]
@@ -65,24 +68,7 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     }
 
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
-        match tiles.keep {
-            Some(_) => {
-                vectorized!(simd => pull_back::<_, T, REVERSE, true>(simd, adjoints, tiles, exclusive))
-            }
-            None => vectorized!(simd => pull_back::<_, T, REVERSE, false>(simd, adjoints, tiles, exclusive)),
-        }
-    }
-
-    fn load(adjoints: &mut [Adjoints], from: &Tile<Self>) {
-        for (group, adjoints) in adjoints.iter_mut().enumerate() {
-            adjoints.values[0][0] = from.block().get([group, 0, 0, 0, 0, 0]);
-        }
-    }
-
-    fn store(adjoints: &[Adjoints], to: &Tile<Self>) {
-        for (group, adjoints) in adjoints.iter().enumerate() {
-            to.block().set([group, 0, 0, 0, 0, 0], adjoints.values[0][0]);
-        }
+        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS, FACTORS | ADDENDS => pull_back(simd, adjoints, tiles, exclusive));
     }
 }
 
@@ -93,6 +79,7 @@ fn multiply<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool, const S
     tiles: &Tiles<Along<T, REVERSE>>,
     exclusive: bool,
 ) {
+    let mut lines = [splat(simd, 0.0); _];
     for group in with_time::<REVERSE>(tiles.groups) {
         let (products, runs) = (&mut products[group], tiles.runs(group));
         let lane = Lane::<S, T, REVERSE> {
@@ -105,30 +92,32 @@ fn multiply<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool, const S
             exponents: tiles.exponents.filter(|_| SCALED).map(|exponents| (exponents, group)),
             exclusive,
         };
-        let (mut y, mut start, mut careful) = (Carry::new(products.get(0)), 0, 0);
+        let (mut y, mut start, mut careful, mut is_steady) = (Carry::new(products.get(0)), 0, 0, true);
         while start < tiles.steps {
-            // A span that is not tame is taken again in short ones, which allow more.
-            let longest = if start < careful { SHORT_SPAN } else { SPAN };
+            let is_long = is_steady && start + SPAN <= tiles.steps;
+            let longest = if is_long { SPAN } else { SHORT_SPANS[usize::from(start < careful)] };
             let span = start..tiles.steps.min(start + longest);
-            let crossed = match span.len() {
-                SPAN => lane.multiply::<true, RESTARTS>(y, &span),
-                _ => lane.multiply::<false, RESTARTS>(y, &span),
-            };
-            (y, start) = match crossed {
-                Some(after) => (after, span.end),
-                None if span.len() > SHORT_SPAN => {
-                    careful = span.end;
-                    continue;
-                }
+            match lane.multiply::<RESTARTS>(y, &span, &mut lines) {
+                Some(after) => (y, start) = (after, span.end),
+                None if is_long => is_steady = false,
+                None if span.len() > SHORT_SPANS[1] => careful = span.end,
                 None => {
                     products.set(0, y.scaled());
                     products.multiply_scaled(tiles, group, span.clone(), exclusive);
-                    (Carry::new(products.get(0)), span.end)
+                    (y, start) = (Carry::new(products.get(0)), span.end);
                 }
-            };
+            }
         }
         products.set(0, y.scaled());
     }
+}
+
+/// What the factors of a span are like, in each element of a line.
+struct Seen<V> {
+    range: Magnitudes<V>,
+    /// Negative where any is.
+    signs: V,
+    is_finite: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -143,15 +132,56 @@ struct Lane<'a, S, T, const REVERSE: bool> {
 impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
     /// Takes `y` across a span. Returns nothing, with nothing written, if that might leave the range.
     #[inline(always)]
-    fn multiply<const WHOLE: bool, const RESTARTS: bool>(
+    fn multiply<const RESTARTS: bool>(
         self,
         y: Carry,
         span: &Range<usize>,
+        lines: &mut Lines<S, T>,
     ) -> Option<Carry> {
-        let Self { simd, runs, exclusive, .. } = self;
-        let (mut range, mut poison) = (Magnitudes::new(simd), splat::<S, T::Line<S>>(simd, y.value * 0.0));
-        let mut signs = splat::<S, T::Line<S>>(simd, 0.0).to_bits();
-        runs.inspect::<S, WHOLE>(
+        let (simd, runs) = (self.simd, self.runs);
+        let Seen { range, signs, .. } = self.inspect(span).filter(|seen| {
+            // A zero does not drop an infinity or NaN, as the start of a sequence must.
+            !RESTARTS || (seen.is_finite && y.value.is_finite())
+        })?;
+        // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
+        let shown = T::from_f64(y.value * y.powers[0] * y.powers[1]);
+        let stays_zero = shown.is_zero() && self.exponents.is_none() && {
+            let sign = splat::<S, T::Line<S>>(simd, -0.0).to_bits();
+            let signed_ones =
+                T::Line::from_bits(signs.to_bits() & sign | splat::<S, T::Line<S>>(simd, 1.0).to_bits());
+            range.most.simd_le(signed_ones).all_true()
+        };
+        if !RESTARTS && (stays_zero || runs.states.is_none()) {
+            let total = y.value * self.total(span);
+            let Some(out) = runs.states else { return Some(y.with(total)) };
+            if !total.is_nan() {
+                runs.for_each_line(
+                    span,
+                    #[inline(always)]
+                    |at| out.store(at, T::Line::splat(simd, shown)),
+                );
+                return Some(y.with(total));
+            }
+        }
+        // The usual calls have nothing to decide at each line.
+        Some(match (y.apart, self.exclusive) {
+            (0, false) => {
+                Self { exclusive: false, ..self }.sweep::<RESTARTS>(Carry { apart: 0, ..y }, span, lines)
+            }
+            (0, true) => {
+                Self { exclusive: true, ..self }.sweep::<RESTARTS>(Carry { apart: 0, ..y }, span, lines)
+            }
+            _ => self.sweep::<RESTARTS>(y, span, lines),
+        })
+    }
+
+    /// Looks at the factors of a span. Returns nothing unless they are tame.
+    #[inline(always)]
+    fn inspect(self, span: &Range<usize>) -> Option<Seen<T::Line<S>>> {
+        let Self { simd, runs, .. } = self;
+        let zero = splat::<S, T::Line<S>>(simd, 0.0);
+        let (mut range, mut signs, mut poison) = (Magnitudes::new(simd), zero.to_bits(), zero);
+        runs.inspect::<S>(
             simd,
             runs.factors,
             span,
@@ -162,13 +192,17 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 poison = line.mul_add(T::zero(), poison);
             },
         );
-        // A zero does not drop an infinity or NaN, as the start of a sequence must.
-        if RESTARTS && poison.is_nan().any_true() {
-            return None;
-        }
-        if !range.are_within(power_of_two(REACH / SPAN as i64)) {
+        let is_long = span.len() > SHORT_SPANS[0];
+        if !range.are_within(power_of_two(if is_long {
+            REACH / SPAN as i64
+        } else {
+            REACH / SHORT_SPANS[0] as i64
+        })) {
+            if is_long {
+                return None;
+            }
             let mut extremes = Magnitudes::new(simd);
-            runs.inspect::<S, WHOLE>(
+            runs.inspect::<S>(
                 simd,
                 runs.factors,
                 span,
@@ -183,40 +217,28 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 return None;
             }
         }
+        Some(Seen { range, signs: T::Line::from_bits(signs), is_finite: !poison.is_nan().any_true() })
+    }
 
-        let Carry { value, apart, powers } = y;
-        // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
-        let shown = T::from_f64(value * powers[0] * powers[1]);
-        let stays_zero = shown.is_zero() && self.exponents.is_none() && {
-            let sign = splat::<S, T::Line<S>>(simd, -0.0).to_bits();
-            let signed_ones = T::Line::from_bits(signs & sign | splat::<S, T::Line<S>>(simd, 1.0).to_bits());
-            range.most.simd_le(signed_ones).all_true()
-        };
-        if !RESTARTS && (stays_zero || runs.states.is_none()) {
-            let total = value * self.total::<WHOLE>(span);
-            let Some(out) = runs.states else { return Some(y.with(total)) };
-            if !total.is_nan() {
-                runs.for_each_line::<WHOLE>(
-                    span,
-                    #[inline(always)]
-                    |at| out.store(at, T::Line::splat(simd, shown)),
-                );
-                return Some(y.with(total));
-            }
-        }
-        // The first step of a sequence drops the product, and adds its factor to those that start `later`.
+    /// Takes `y` across a span of tame factors, and writes each product. Those wait in `lines`, since in place
+    /// they would overwrite a factor that is read again.
+    #[inline(always)]
+    fn sweep<const RESTARTS: bool>(self, y: Carry, span: &Range<usize>, lines: &mut Lines<S, T>) -> Carry {
+        let (Self { simd, runs, exclusive, .. }, Carry { value, apart, powers }) = (self, y);
         let (mut doubling, zero) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, 0.0));
         let (mut product, mut later) = (f64x8::splat(simd, value), zero);
-        runs.for_each_line::<WHOLE>(
+        runs.for_each_line(
             span,
             #[inline(always)]
             |at| {
-                let (x, keep) =
-                    (Run::wide(runs.factors, simd, at, T::one()), Run::wide(runs.keep, simd, at, T::one()));
-                let mut shown = x;
+                let pairs = Doubling::<S, REVERSE>::pairs::<T>(
+                    at,
+                    #[inline(always)]
+                    |at| self.maps(at),
+                );
+                let mut shown = [zero; 2];
                 for half in with_time::<REVERSE>(T::HALVES) {
-                    let scale = x[half] * keep[half];
-                    let maps = doubling.next(Maps { scale, addend: x[half] - scale });
+                    let maps = doubling.next(pairs[half]);
                     let next = product * maps.scale;
                     shown[half] = Doubling::<S, REVERSE>::advance(&mut product, next, exclusive);
                     if apart != 0 && self.exponents.is_none() {
@@ -227,23 +249,33 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                         shown[half] += Doubling::<S, REVERSE>::advance(&mut later, next, exclusive);
                     }
                 }
-                if let Some(out) = runs.states {
-                    let shown = if exclusive { runs.restarted(simd, at, shown, 1.0) } else { shown };
-                    out.store(at, T::narrow(self.take_exponents(at, shown, apart)));
-                }
+                let shown = if exclusive { runs.restarted(simd, at, shown, 1.0) } else { shown };
+                lines[at.index] = T::narrow(self.take_exponents(at, shown, apart));
             },
         );
-        Some(match Doubling::<S, REVERSE>::last(later) {
+        runs.write::<S>(runs.states, span, lines);
+        match Doubling::<S, REVERSE>::last(later) {
             0.0 => y.with(Doubling::<S, REVERSE>::last(product)),
             later => Carry::new(later.into()),
-        })
+        }
+    }
+
+    /// The first step of a sequence drops the product, and adds its factor to those that start later.
+    #[inline(always)]
+    fn maps(self, at: Place) -> [Maps<S>; 2] {
+        let (x, keep) = (
+            Run::wide(self.runs.factors, self.simd, at, T::one()),
+            Run::wide(self.runs.keep, self.simd, at, T::one()),
+        );
+        let [low, high] = [x[0] * keep[0], x[1] * keep[1]];
+        [Maps { scale: low, addend: x[0] - low }, Maps { scale: high, addend: x[1] - high }]
     }
 
     /// The product of the tame factors of a span.
     #[inline(always)]
-    fn total<const WHOLE: bool>(self, span: &Range<usize>) -> f64 {
+    fn total(self, span: &Range<usize>) -> f64 {
         let mut totals = [f64x8::splat(self.simd, 1.0); 2];
-        self.runs.for_each_line::<WHOLE>(
+        self.runs.for_each_line(
             span,
             #[inline(always)]
             |at| {
@@ -266,7 +298,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
 }
 
 #[inline(always)]
-fn pull_back<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool>(
+fn pull_back<S: Simd, T: Real, const REVERSE: bool>(
     simd: S,
     adjoints: &mut [Adjoints],
     tiles: &Tiles<Along<T, REVERSE>>,
@@ -274,16 +306,12 @@ fn pull_back<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool>(
 ) {
     for group in with_time::<REVERSE>(tiles.groups) {
         let (adjoints, runs) = (&mut adjoints[group], tiles.runs(group));
-        let runs = Runs { keep: runs.keep.filter(|_| RESTARTS), ..runs };
-        let (mut s, mut watch) = (adjoints.values[0][0], Watch::<S, T>::new(simd));
+        let (mut s, mut watch) = (adjoints.values[0], Watch::<S, T>::new(simd));
         for start in (0..tiles.steps).step_by(SPAN) {
             let span = start..tiles.steps.min(start + SPAN);
-            s = match span.len() {
-                SPAN => pull_back_span::<S, T, REVERSE, true>(simd, s, &mut watch, runs, &span, exclusive),
-                _ => pull_back_span::<S, T, REVERSE, false>(simd, s, &mut watch, runs, &span, exclusive),
-            };
+            s = pull_back_span(simd, s, &mut watch, runs, &span, exclusive);
         }
-        adjoints.values[0][0] = s;
+        adjoints.values[0] = s;
         adjoints.doubts.add(watch.doubts(
             #[inline(always)]
             |elements| (elements != 0).into(),
@@ -293,7 +321,7 @@ fn pull_back<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool>(
 }
 
 #[inline(always)]
-fn pull_back_span<S: Simd, T: Real, const REVERSE: bool, const WHOLE: bool>(
+fn pull_back_span<S: Simd, T: Real, const REVERSE: bool>(
     simd: S,
     adjoint: f64,
     watch: &mut Watch<S, T>,
@@ -301,14 +329,14 @@ fn pull_back_span<S: Simd, T: Real, const REVERSE: bool, const WHOLE: bool>(
     span: &Range<usize>,
     exclusive: bool,
 ) -> f64 {
-    runs.inspect::<S, WHOLE>(
+    runs.inspect::<S>(
         simd,
         runs.factors,
         span,
         #[inline(always)]
         |line| watch.factors.include(line),
     );
-    runs.inspect::<S, WHOLE>(
+    runs.inspect::<S>(
         simd,
         runs.prefixes,
         span,
@@ -316,11 +344,11 @@ fn pull_back_span<S: Simd, T: Real, const REVERSE: bool, const WHOLE: bool>(
         |line| watch.prefix(line),
     );
     let (mut doubling, mut s) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, adjoint));
-    runs.for_each_line::<WHOLE>(
+    runs.for_each_line(
         span,
         #[inline(always)]
         |at| {
-            let (maps, mut adjoints) = (runs.maps(simd, at, exclusive), [s; 2]);
+            let (maps, mut adjoints) = (runs.pairs(simd, at, exclusive), [s; 2]);
             for half in with_time::<REVERSE>(T::HALVES) {
                 let next = doubling.next(maps[half]).apply(s);
                 adjoints[half] = Doubling::<S, REVERSE>::advance(&mut s, next, true);

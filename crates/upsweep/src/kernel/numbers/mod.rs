@@ -9,7 +9,7 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::magnitudes::Magnitudes;
 use super::vector::{Real, splat};
-use super::{Layout, Lookahead, Tile, Tiles};
+use super::{Layout, Lookahead, Numbers, Tiles};
 use crate::algebra::{Scaled, power_of_two};
 use crate::layout::Block;
 
@@ -20,12 +20,6 @@ pub trait Kernels: Layout {
 
     /// `grad[i] = y[i-1] * s[i]` and `s[i-1] = g[i-1] + s[i] * x[i]`
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead);
-
-    /// Sets the adjoints to a tile of one step.
-    fn load(adjoints: &mut [Adjoints], from: &Tile<Self>);
-
-    /// Rounds the adjoints into a tile of one step.
-    fn store(adjoints: &[Adjoints], to: &Tile<Self>);
 }
 
 /// A product with an exponent up to this stays in the range of `f64` across tame factors, so it can be kept whole.
@@ -97,7 +91,7 @@ const FAINT_FACTOR: f64 = power_of_two(-50);
 /// The running adjoints of one group of lanes, and what there is to doubt about them.
 #[derive(Clone, Copy, Default)]
 pub struct Adjoints {
-    pub values: [[f64; 8]; 2],
+    pub values: Numbers,
     pub doubts: Doubts,
 }
 

@@ -65,7 +65,8 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         let work =
             [lanes, sweep.steps(), lines, parts, products].into_iter().fold(rows + 4, usize::saturating_mul);
         let threads = pool::threads_for(work / 5);
-        let steps_in = |bytes: usize| bytes / (lines * T::LANES * size_of::<T>()).max(1);
+        let steps_in =
+            |bytes: usize| (bytes / (lines * T::LANES * size_of::<T>()).max(1)).max(lead.interleaved());
         let shared_window = steps_in(SHARED_WINDOW_BYTES).min(sweep.steps() / (8 * threads)).max(2);
         // A band needs eight sums to keep the multipliers busy.
         let sums = rows * parts * lines / size;
@@ -76,7 +77,7 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
             return Self { sweep, plan, crew, bands, window, real: PhantomData };
         }
         // A window is cut from whichever of time and lanes is contiguous.
-        let room = steps_in(WINDOW_BYTES).max(1);
+        let room = steps_in(WINDOW_BYTES);
         let window = if lead.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
         let plan = Plan::of_lanes(lead, room / window, threads);
         Self { sweep, plan, crew: 1, bands: 1, window, real: PhantomData }
