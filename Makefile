@@ -9,7 +9,7 @@ PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 VIA := $(PYTEST) --hypothesis-profile brief --via
 NVRTC = $(shell $(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/lib
 
-.PHONY: demo test test-gpu test-cuda valgrind lint bench bench-models sweep bench-gpu clean
+.PHONY: demo test test-gpu test-cuda test-neon valgrind lint bench bench-models sweep bench-gpu clean
 .PRECIOUS: .venv/group-%
 
 demo: .venv/built .venv/group-demo
@@ -35,6 +35,12 @@ test-cuda: .venv/built .venv/group-test .venv/group-cuda
 # Needs valgrind. It fails on any error in the native module.
 valgrind: .venv/built .venv/group-test
 	PYTHONMALLOC=malloc valgrind -q --error-exitcode=1 --suppressions=tests/valgrind.supp $(BIN)/python tests/fuzz.py
+
+# Needs Rust's aarch64 target, and Debian's qemu-user and gcc-aarch64-linux-gnu.
+test-neon:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
+	cargo test --locked -p upsweep --lib --tests --target aarch64-unknown-linux-gnu
 
 lint: .venv/group-lint
 	cargo fmt --check

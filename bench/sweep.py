@@ -54,7 +54,11 @@ def draw(rng: np.random.Generator, most: int) -> Draw:
 
     op = str(rng.choice(NUMBERS + MATRICES))
     is_logits = op in ("logcumsumexp", "entropy")
-    dtype = str(rng.choice(["float32"] * 3 + ["float64"] * 2 + ["complex64", "complex128"] * (not is_logits)))
+    dtype = str(
+        rng.choice(
+            ["float32"] * 3 + ["float64"] * 2 + ["float16"] + ["complex64", "complex128"] * (not is_logits)
+        )
+    )
     matrix = [up_to(300)] * 2 if op in MATRICES else []
     # Small calls are all alike, so large ones are drawn more often.
     room, outer = max(up_to(most), up_to(most), up_to(most)) / math.prod(matrix), []

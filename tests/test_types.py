@@ -169,6 +169,13 @@ def test_scalars_are_not_rounded_to_half_precision(dtype, schedule):
     assert torch.equal(upsweep.linear_scan(0.9999, ones, initial=0.5, schedule=schedule, out=ones), half)
 
 
+@pytest.mark.parametrize("framework", [np, torch])
+@pytest.mark.parametrize("gate", [0.9999, 1e-60, 1e60])
+def test_a_scalar_gate_has_the_precision_of_the_result(framework, gate):
+    b, initial = framework.zeros((1, 2), dtype=framework.float32), framework.ones(1, dtype=framework.float64)
+    assert upsweep.linear_scan(gate, b, 1, initial=initial).tolist() == [[gate, gate * gate]]
+
+
 def test_scalars_beside_half_precision_arrays():
     x = np.full(2, 2.0**-10, np.float16)
     assert upsweep.cumprod(x, initial=2.0**20).tolist() == [1024, 1]

@@ -19,9 +19,9 @@ from ._tensors import INEXACT, PLAIN, are_plain, as_offsets, as_tensor, promote
 
 def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: Any, out: Any) -> Any:
     scan = Scan(*settings)
-    if type(x) is float and _is_ready(b) and b.itemsize > 2 and b.is_cpu:  # a discount, the quick way
-        x = torch.scalar_tensor(x, dtype=torch.float64, device="cpu").to(b.dtype)
-    if not (_is_ready(x) and (b is None or _are_alike(x, b)) and (initial is None or _are_alike(x, initial))):
+    if type(x) is float and _are_ready(b, None, initial) and b.itemsize > 2 and b.is_cpu:
+        x = torch.scalar_tensor(x, dtype=torch.float64, device="cpu").to(b.dtype)  # a discount, the quick way
+    if not _are_ready(x, b, initial):
         x, b, initial = promote(scan, (x, b, initial))
     if offsets is not None:
         offsets = as_offsets(scan, (x, b, initial), offsets)
@@ -70,8 +70,12 @@ def _forward_into(scan: Scan, point: Point, across: Any, out: Any) -> Tensor:
     return out.copy_(_run(scan, point, across)[0])
 
 
+def _are_ready(x: Any, b: Any, initial: Any) -> bool:
+    """Whether the kernels take them as they are."""
+    return _is_ready(x) and (b is None or _are_alike(x, b)) and (initial is None or _are_alike(x, initial))
+
+
 def _is_ready(value: Any) -> bool:
-    """Whether the kernels take it as it is."""
     return type(value) in PLAIN and value.dtype in INEXACT and value.layout is torch.strided
 
 

@@ -38,7 +38,7 @@ fn rounded(bits: u32) -> u16 {
 }
 
 fn each<A: Copy, B>(from: &[A], to: &mut [B], change: impl Fn(A) -> B) {
-    vectorized!(simd => {
+    vectorized!(_simd => {
         for (to, &from) in to.iter_mut().zip(from) {
             *to = change(from);
         }

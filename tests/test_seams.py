@@ -1,0 +1,68 @@
+"""Inputs that cross the seams of a pass: lines and spans of time, windows between threads, pieces of scratch."""
+
+import numpy as np
+import oracles
+import pytest
+import upsweep
+from cases import Case, normal, steady_factors
+
+
+def inputs_of(rng, op, shape, steps, dtype):
+    factors = [] if op == "cumsum" else [steady_factors(rng, op, shape, steps, dtype)]
+    states = shape[:-1] if op == "matrix_scan" else shape
+    return factors + [normal(rng, states, dtype).astype(dtype)] * (op == "cumsum" or op.endswith("scan"))
+
+
+def assert_both_passes(case):
+    """Against the plain loop, and with the same bits on any number of threads."""
+    expected = oracles.forward(case.op, *case.inputs, **case.options)
+    grad, results = case.upstream(expected.shape), set()
+    for threads in (1, 2, 5):
+        upsweep.set_num_threads(threads)
+        y = getattr(upsweep, case.op)(*case.inputs, **case.options)
+        found = getattr(upsweep.backward, case.op)(grad, *case.inputs, output=y, **case.options)
+        found = [y, *found] if isinstance(found, tuple) else [y, found]
+        results.add(b"".join(array.tobytes() for array in found))
+    assert len(results) == 1
+    gradients = oracles.gradients(case.op, grad, *case.inputs, **case.options)
+    for got, wanted in zip(found, [expected, *gradients], strict=True):
+        case.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_every_length_along_time_in_place(simd_level, rng, op, dtype, reverse):
+    for steps in [*range(48, 83), *range(255, 275), 511, 512, 513, 600]:
+        inputs, options = inputs_of(rng, op, (2, steps), steps, dtype), {"axis": 1, "reverse": reverse}
+        case = Case(op, inputs, steps, options | {"exclusive": steps % 3 == 0}, rng)
+        expected = oracles.forward(op, *inputs, **case.options)
+        case.assert_close(getattr(upsweep, op)(*inputs, out=inputs[0], **case.options), expected)
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1100, 300), "float32"), ((2500, 2, 37), "float64"), ((900, 130), "complex64")]
+)
+@pytest.mark.parametrize("options", [{}, {"reverse": True, "exclusive": True}])
+def test_threads_share_narrow_rows(rng, op, shape, dtype, options):
+    initial = normal(rng, shape[1:], dtype).astype(dtype)
+    inputs = inputs_of(rng, op, shape, shape[0], dtype)
+    assert_both_passes(Case(op, inputs, shape[0], options | {"axis": 0, "initial": initial}, rng))
+
+
+@pytest.mark.parametrize("op", ["cummatmul", "chain_matmul", "matrix_scan"])
+@pytest.mark.parametrize(("shape", "axis"), [((75, 40, 40), 0), ((19, 9, 33, 33), 1)])
+def test_matrices_that_share_cache_lines(rng, op, shape, axis):
+    inputs = [x.copy("F") for x in inputs_of(rng, op, shape, shape[axis], "float32")]
+    assert_both_passes(Case(op, inputs, shape[axis], {"axis": axis}, rng))
+
+
+@pytest.mark.parametrize("gates", [(7, 500, 400), (400,), (7, 1, 1)])
+def test_half_precision_with_more_lanes_than_scratch(rng, gates):
+    a, b = rng.uniform(0.5, 0.9, gates).astype("float16"), (rng.random((7, 500, 400)) / 64).astype("float16")
+    options = {"axis": 1, "initial": (rng.random(400) / 64).astype("float16")}
+    grad = (rng.random(b.shape) / 64).astype("float16")
+    found = upsweep.backward.linear_scan(grad, a, b, **options)
+    for got, expected in zip(found, oracles.gradients("linear_scan", grad, a, b, **options), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=2**-10, atol=2**-24)
