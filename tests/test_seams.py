@@ -1,4 +1,4 @@
-"""Inputs that cross the seams of a pass: lines and spans of time, windows between threads, pieces of scratch."""
+"""Inputs that cross the seams of a pass: lines and spans of time, rows between threads, pieces of scratch."""
 
 import numpy as np
 import oracles

@@ -2,7 +2,6 @@
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use fearless_simd::prelude::*;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 

@@ -60,11 +60,11 @@ macro_rules! vectorized {
     ($simd:ident => $body:expr) => {
         match $crate::kernel::simd::level() {
             #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Avx512($simd) => $simd.vectorize(#[inline(always)] || $body),
+            fearless_simd::Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Avx2($simd) => $simd.vectorize(#[inline(always)] || $body),
+            fearless_simd::Level::Avx2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Sse2($simd) => $simd.vectorize(#[inline(always)] || $body),
+            fearless_simd::Level::Sse2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
             _ => unreachable!("not one of `simd_levels`"),
             #[cfg(not(target_arch = "x86_64"))]

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::Algebra;
 use super::plan::Plan;
-use super::{Algebra, Relay, pool};
 use crate::error::Result;
 use crate::kernel::{Exponents, Layout, Lookahead, Tile, Tiles};
 use crate::layout::{Buffer, Leg, Region, Sweep};
@@ -31,64 +31,29 @@ impl<A: Algebra> Pass<'_, '_, A> {
         threads: usize,
         shortcut: impl Fn(&Leg, &Region, &mut A::Carry, &mut W) -> Result<usize> + Sync,
     ) -> Result<()> {
-        if let Some(window) = self.plan.wavefront {
-            return self.as_wavefront(window);
-        }
+        let (algebra, sweep) = (self.algebra, self.sweep);
         self.plan.share(threads, |tasks| {
             let (mut carry, mut buffers, mut workspace): (_, Buffers, _) = Default::default();
+            let lead = sweep.lead();
             for task in tasks {
-                let [at, next] = [task, task + 1].map(|task| self.region(task));
-                self.start(&mut carry, &at, &mut buffers);
-                for leg in &self.sweep.legs {
+                let [at, next] =
+                    [task, (task + 1) % self.plan.tasks].map(|task| self.plan.region(lead, task));
+                let first =
+                    sweep.first.as_ref().map(|first| Tile::gather(&first.block(&at), &mut buffers[0]));
+                algebra.start(&mut carry, at.groups.len, first);
+                for leg in &sweep.legs {
                     let done = shortcut(leg, &at, &mut carry, &mut workspace)?;
                     self.tile_by_tile(leg, [&at, &next], done..leg.steps(), &mut carry, &mut buffers);
                 }
-                self.finish(&mut carry, &at, &mut buffers);
+                if let Some(last) = sweep.last.as_ref().map(|last| last.block(&at)) {
+                    let tile = Tile::room_for(&last, &mut buffers[0]);
+                    algebra.finish(&mut carry, tile);
+                    tile.scatter(&last);
+                }
+                algebra.review(&carry, &at);
             }
             Ok(())
         })
-    }
-
-    /// Each thread takes a `window` of steps, and crosses it with one task after another.
-    fn as_wavefront(&self, window: usize) -> Result<()> {
-        let mut buffers = Buffers::default();
-        let mut tasks: Vec<_> =
-            (0..self.plan.tasks).map(|task| (self.region(task), A::Carry::default())).collect();
-        tasks.iter_mut().for_each(|(at, carry)| self.start(carry, at, &mut buffers));
-        for leg in &self.sweep.legs {
-            let relays: Vec<_> = tasks.iter_mut().map(Relay::new).collect();
-            pool::share(self.plan.threads, leg.steps().div_ceil(window), &|tickets| {
-                let mut buffers = Buffers::default();
-                for number in tickets {
-                    let steps = number * window..leg.steps().min((number + 1) * window);
-                    for turn in relays.iter().map(|relay| relay.turn(number)).collect::<Vec<_>>() {
-                        let (at, carry) = &mut **turn.wait();
-                        self.tile_by_tile(leg, [at; 2], steps.clone(), carry, &mut buffers);
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        tasks.iter_mut().for_each(|(at, carry)| self.finish(carry, at, &mut buffers));
-        Ok(())
-    }
-
-    fn region(&self, task: usize) -> Region {
-        self.plan.region(self.sweep.lead(), task % self.plan.tasks)
-    }
-
-    fn start(&self, carry: &mut A::Carry, at: &Region, [buffer, ..]: &mut Buffers) {
-        let first = self.sweep.first.as_ref().map(|first| Tile::gather(&first.block(at), buffer));
-        self.algebra.start(carry, at.groups.len, first);
-    }
-
-    fn finish(&self, carry: &mut A::Carry, at: &Region, [buffer, ..]: &mut Buffers) {
-        if let Some(last) = self.sweep.last.as_ref().map(|last| last.block(at)) {
-            let tile = Tile::room_for(&last, buffer);
-            self.algebra.finish(carry, tile);
-            tile.scatter(&last);
-        }
-        self.algebra.review(carry, at);
     }
 
     /// Takes `carry` across `steps` of `lanes`. The same steps of the `next` lanes are likely to follow.

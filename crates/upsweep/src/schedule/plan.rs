@@ -23,8 +23,9 @@ const ROW_LINES: usize = 64;
 /// Rows in a tile, if each is only one line.
 const BAND_LINES: usize = 16;
 
-/// Bytes of each operand in a window of a wavefront. With a quarter of this, the hand-overs took a tenth of the time.
-const WAVE_BYTES: usize = 128 << 10;
+/// The fewest bytes of a row of numbers that are worth a thread. On halves of this, two threads
+/// were slower than one. So were two that took windows of time in turn, as a wavefront.
+const NARROWEST_PIECE: usize = 1024;
 
 /// The shortest chunk of time that repays its summary.
 const SHORTEST_CHUNK: usize = 16;
@@ -49,8 +50,6 @@ pub struct Plan {
     pub steps: usize,
     /// The most steps in a chunk, if time is split.
     pub chunk: Option<usize>,
-    /// The steps in a window, if threads take those and not tasks.
-    pub wavefront: Option<usize>,
 }
 
 /// The extent of a call, as far as a plan depends on it.
@@ -103,17 +102,10 @@ impl Plan {
         let line = if side_by_side { 1 } else { 5 };
         let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
         let threads = pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4)));
-        // Threads that split a row of numbers within a page take each other's lines, by the processor's prefetching.
-        let (row, rows) = (len(lead, extent.inner), lead.lanes() / len(lead, extent.inner));
-        let pages = rows.saturating_mul((row.saturating_mul(lane_bytes) / (ROW_LINES * LINE)).max(1));
-        if !side_by_side || size > 1 || pages >= threads {
-            return plan.shared(lead, threads);
-        }
-        let window = (WAVE_BYTES / (lead.lanes() * lane_bytes)).max(1).next_multiple_of(plan.steps);
-        match threads.min(rows * row.div_ceil(width)).min(steps / (2 * window)) {
-            threads @ 2.. => Self { wavefront: Some(window), ..plan.shared(lead, threads) },
-            _ => plan.shared(lead, pages),
-        }
+        let row = len(lead, extent.inner);
+        let pieces =
+            (lead.lanes() / row).saturating_mul((row.saturating_mul(lane_bytes) / NARROWEST_PIECE).max(1));
+        plan.shared(lead, if side_by_side && size == 1 { threads.min(pieces) } else { threads })
     }
 
     /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.
@@ -158,7 +150,6 @@ impl Plan {
             threads: 1,
             steps,
             chunk: None,
-            wavefront: None,
         }
     }
 
