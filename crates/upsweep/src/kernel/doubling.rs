@@ -34,7 +34,8 @@ impl<S: Simd> Maps<S> {
     }
 }
 
-/// What the last two rounds have seen last. Vectors keep memory order, so with `REVERSE` time runs from their last element.
+/// What the second and third rounds have just seen. Vectors keep memory order, so with `REVERSE` time runs from
+/// their last element.
 pub struct Doubling<S: Simd, const REVERSE: bool>([Maps<S>; 2]);
 
 impl<S: Simd, const REVERSE: bool> Doubling<S, REVERSE> {
@@ -46,7 +47,7 @@ impl<S: Simd, const REVERSE: bool> Doubling<S, REVERSE> {
 
     /// For each step of a line, the map of the two steps up to it. `read` gives the maps of any place.
     ///
-    /// Reading the line again from one step earlier takes half as long as shifting it, on AVX2.
+    /// It reads the line again from one step earlier. Shifting it instead made a scan up to twice as slow on AVX2.
     #[inline(always)]
     pub fn pairs<T: Real>(at: Place, read: impl Fn(Place) -> [Maps<S>; 2]) -> [Maps<S>; 2] {
         let mut maps = read(at);

@@ -22,6 +22,7 @@ mod runs;
 pub mod scaled;
 mod simd;
 pub mod small;
+mod specialize;
 mod sum;
 mod tile;
 mod transpose;

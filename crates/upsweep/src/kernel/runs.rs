@@ -52,7 +52,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// The step before each of its own, and before the first that it lacks, unless one is outside the span.
+    /// The same line from one step earlier, unless that is outside the span. A short one is a step longer.
     #[inline(always)]
     pub fn earlier<T: Real, const REVERSE: bool>(self) -> Option<Self> {
         // With `REVERSE`, only the first line can be short.

@@ -58,18 +58,19 @@ impl Buffer {
 
     /// If it is new, takes the smallest spare buffer that has so many lines.
     fn reuse(&mut self, lines: usize) {
-        with_spare(|spare| {
-            let fits = (0..spare.len()).filter(|&index| self.0.is_empty() && spare[index].len() >= lines);
-            if let Some(index) = fits.min_by_key(|&index| spare[index].len()) {
-                self.0 = spare.remove(index);
-            }
-        });
+        if self.0.is_empty() && lines > 0 {
+            let found = with_spare(|spare| {
+                let fits = (0..spare.len()).filter(|&index| spare[index].len() >= lines);
+                fits.min_by_key(|&index| spare[index].len()).map(|index| spare.remove(index))
+            });
+            self.0 = found.flatten().unwrap_or_default();
+        }
     }
 
     /// The address of room for `shape` items of `size` bytes. For sizes that the caller controls.
     pub fn try_items(&mut self, shape: &[usize], size: usize) -> Result<*mut u8> {
         let lines = shape.iter().fold(size, |bytes, &len| bytes.saturating_mul(len)).div_ceil(LINE);
-        self.reuse(lines.max(1));
+        self.reuse(lines);
         let missing = lines.saturating_sub(self.0.len());
         self.0.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { shape: shape.to_vec() })?;
         Ok(self.lines(lines))

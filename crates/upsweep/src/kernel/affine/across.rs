@@ -8,8 +8,9 @@ use super::precision::{Narrow, Precision, Wide};
 use super::{Kernels, Stepping};
 use crate::kernel::complex::{Conjugate, picked, swapped};
 use crate::kernel::simd::vectorized;
+use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::{Cursors, specialized};
+use crate::kernel::views::Cursors;
 use crate::kernel::{Across, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 

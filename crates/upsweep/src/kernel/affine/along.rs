@@ -13,8 +13,8 @@ use crate::kernel::doubling::Doubling;
 use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::runs::{Lines, Runs, SPAN, with_time};
 use crate::kernel::simd::vectorized;
+use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::specialized;
 use crate::kernel::{Along, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 

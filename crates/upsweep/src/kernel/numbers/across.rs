@@ -6,8 +6,8 @@ use super::{Adjoints, Kernels, NEAR, Products, Watch};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
+use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::specialized;
 use crate::kernel::{Across, Lookahead, Tile, Tiles};
 use crate::layout::Block;
 
@@ -35,7 +35,8 @@ impl<T: Real> Kernels for Across<T> {
     }
 
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead) {
-        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS => pull_back(simd, adjoints, tiles, exclusive, ahead));
+        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS
+            => pull_back(simd, adjoints, tiles, exclusive, ahead));
     }
 }
 

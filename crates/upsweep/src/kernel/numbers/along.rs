@@ -10,15 +10,15 @@ use crate::kernel::doubling::{Doubling, Maps};
 use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::runs::{Lines, Place, Run, Runs, SPAN, with_time};
 use crate::kernel::simd::vectorized;
+use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::specialized;
 use crate::kernel::{Along, Exponents, Lookahead, Tiles};
 use crate::layout::Block;
 
 /// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
 const REACH: i64 = 960;
 
-/// Shorter spans allow wilder factors. Those of the first length take any from 2⁻¹⁵ to 2¹⁵ at a glance.
+/// A span that is not tame is taken again in shorter ones, which allow more.
 const SHORT_SPANS: [usize; 2] = [64, 16];
 
 /// A product as a `value` that is zero or near 1, and an exponent that is kept `apart`.
@@ -68,7 +68,8 @@ impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
     }
 
     fn backward(adjoints: &mut [Adjoints], tiles: &Tiles<Self>, exclusive: bool, _: &mut Lookahead) {
-        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS, FACTORS | ADDENDS => pull_back(simd, adjoints, tiles, exclusive));
+        specialized!(simd, tiles: FACTORS | ADDENDS | PREFIXES | GRADIENTS, FACTORS | ADDENDS
+            => pull_back(simd, adjoints, tiles, exclusive));
     }
 }
 

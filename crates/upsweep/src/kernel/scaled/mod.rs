@@ -207,9 +207,8 @@ impl<T: Real> Rescaling<T> {
         // The modulus of an entry may reach 1 though its parts do not.
         let ([half, rest], mut most) =
             (halves::<T>(-exponent).map(T::from_f64), T::Line::splat(simd, T::zero()));
-        for offset in (0..tile.entries()).step_by(T::LANES) {
-            let parts =
-                tile.load_line(simd, at, offset.min(tile.entries().saturating_sub(T::LANES))) * half * rest;
+        for offset in offsets(tile) {
+            let parts = tile.load_line(simd, at, offset) * half * rest;
             most = most.max(parts * parts + swapped(parts * parts));
         }
         exponent + i64::from(most.simd_ge(T::one()).any_true())
@@ -223,12 +222,19 @@ fn show<T: Real>(tiles: &Tiles<Packed<T>>, at: Place, state: (Matrices<T>, Place
     }
 }
 
+/// Where each line of a matrix starts. The last overlaps the one before, if there is one.
+#[inline(always)]
+fn offsets<T: Real>(tile: Matrices<T>) -> impl Iterator<Item = usize> {
+    let last = tile.entries().saturating_sub(T::LANES);
+    (0..tile.entries()).step_by(T::LANES).map(move |offset| offset.min(last))
+}
+
 /// The largest magnitude of a part of an entry, or NaN if any is not finite.
 #[inline(always)]
 fn largest<S: Simd, T: Real>(simd: S, (tile, at): (Matrices<T>, Place)) -> f64 {
     let (mut most, mut poison) = (T::Line::splat(simd, T::zero()), T::Line::splat(simd, T::zero()));
-    for offset in (0..tile.entries()).step_by(T::LANES) {
-        let sizes = tile.load_line(simd, at, offset.min(tile.entries().saturating_sub(T::LANES))).abs();
+    for offset in offsets(tile) {
+        let sizes = tile.load_line(simd, at, offset).abs();
         (most, poison) = (most.max(sizes), sizes.mul_add(T::zero(), poison));
     }
     if poison.is_nan().any_true() { f64::NAN } else { most.reduce_max().into() }
