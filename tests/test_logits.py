@@ -139,11 +139,17 @@ def test_a_stream_may_be_cut_anywhere(z, cut, shift):
     assert tail.value == pytest.approx(single.value, rel=1e-12, abs=1e-300)
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(4))
+
+
 @pytest.mark.parametrize(
     "zs",
     [
         range(4),
         {0, 1, 2, 3},
+        Stream(),
         np.arange(8, dtype=">f4").reshape(2, 4)[:, :2] - [[0], [2]],
         np.float16([3, 2, 1, 0])[::-1],
         np.array([0, 1, 2, 3], ">f8"),

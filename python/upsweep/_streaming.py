@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MappingView, Set
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from numbers import Real
 from typing import Any, SupportsFloat
@@ -86,7 +86,7 @@ StreamingEntropy.__module__ = "upsweep"
 
 def _pieces(zs: Iterable[Any]) -> Iterator[Any]:
     """Contiguous arrays of float32 or float64."""
-    if isinstance(zs, Iterator | Set | MappingView):
+    if isinstance(zs, Iterable) and not (hasattr(zs, "__len__") and hasattr(zs, "__getitem__")):
         items = iter(zs)
         while piece := list(islice(items, PIECE)):
             yield from _pieces(piece)
