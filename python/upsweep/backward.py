@@ -2,7 +2,7 @@
 
 Each function takes the upstream gradient, then the arguments of the function of the same name.
 It returns one gradient, or a tuple of them in argument order with that of `initial` last.
-Passing the forward result as `output` saves computing it again.
+Passing the forward result as `output` saves computing it again, except under a tree schedule.
 `route` says how a tree schedule is differentiated, and changes nothing under the other two.
 Complex gradients follow PyTorch's convention. Integer inputs are differentiated as float64.
 """

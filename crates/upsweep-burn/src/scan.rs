@@ -115,11 +115,10 @@ impl<const D: usize> Scan<D> {
     }
 
     fn run(self, operation: Operation, factors: Option<DispatchTensor>) -> Result<Tensor<D>> {
-        let Self { tensor, mut options, offsets, initial, .. } = self;
+        let Self { tensor, options, offsets, initial, .. } = self;
         let (dtype, tensor) = (tensor.dtype(), tensor.into_dispatch());
         let has_addends = operation.arguments()[1].is_some();
         let [factors, addends] = if has_addends { [factors, Some(tensor)] } else { [Some(tensor), None] };
-        options.side = if has_addends { Side::Right } else { options.side };
         let inputs = [factors, addends, initial];
         let given = inputs.each_ref().map(Option::is_some);
         let inputs: Vec<_> = inputs.into_iter().flatten().collect();

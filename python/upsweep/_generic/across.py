@@ -128,12 +128,12 @@ class _Slice(Axes):
             factors = [half[(slice(None),) * time + (None,)]] * 2 + [a] * (steps % 2)
             mantissa, exponent = self._product(xp.concatenate(factors, time), len(factors))
             return [mantissa, exponent + 2 * doubled]
-        side = "left" if self.scan.left or self.scan.name == "matrix_scan" else "right"
-        whole = self.scan.replace(name="scaled_" * self.scales + name, last=not self.factor_rank, side=side)
+        name, side = "scaled_" * self.scales + name, "left" if self.transposes else "right"
+        whole = self.scan.replace(name=name, last=not self.factor_rank, side=side, exclusive=False)
         every_step = xp.broadcast_to(a, (*a.shape[:time], steps, *a.shape[time + 1 :]))
         if self.scales and self.scan.name == "linear_scan" and not xp.is_complex(a):
-            return self._gates_product(whole.replace(exclusive=False), every_step)
-        mantissa, exponent = self._run(whole.replace(exclusive=False), every_step)
+            return self._gates_product(whole, every_step)
+        mantissa, exponent = self._run(whole, every_step)
         lanes = mantissa.shape[: mantissa.ndim - self.factor_rank]
         return [mantissa, xp.full(lanes, 0, xp.integer(), a) if exponent is None else exponent]
 

@@ -61,6 +61,8 @@ class Axes:
     def __init__(self, xp: Any, scan: Scan, point: Point) -> None:
         self.xp, self.scan, self.point = xp, scan, point
         self.factor_rank, self.state_rank, self.result_rank = scan.ranks
+        # Whether each factor multiplies from the left.
+        self.transposes = scan.left or scan.name == "matrix_scan"
         outline, (x, b, initial, offsets) = outline_of(scan, point), point
         self.time, self.ragged = outline.axis, offsets is not None
         self.count = offsets.shape[0] - 1 if self.ragged else 1

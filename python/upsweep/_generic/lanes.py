@@ -17,7 +17,7 @@ class Lanes(Axes):
     def __init__(self, xp: Any, scan: Scan, point: Point) -> None:
         super().__init__(xp, scan, point)
         x, b, initial, offsets = point
-        self.like, self.transposes = x, scan.left or scan.name == "matrix_scan"
+        self.like = x
         # Whether the result has the time axis.
         self.timed = self.ragged or not scan.reduces
 

@@ -7,7 +7,7 @@ use super::arguments::{Arguments, Port};
 use super::monoid::is_nonzero;
 use super::wide::real;
 
-/// How many loads a thread has in flight.
+/// How many loads a thread has in flight. Their sum is written out for four.
 const BATCH: usize = 4;
 
 /// Writes to `States` a partial sum of `Addends` for each chunk, whose terms are interleaved with

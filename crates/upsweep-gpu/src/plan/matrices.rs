@@ -1,6 +1,6 @@
 //! Passes over lanes of matrices.
 
-use upsweep::raw::{Axis, Operation, Role};
+use upsweep::raw::{Axis, Role};
 
 use super::{Operand, Planner, Work};
 use crate::kernel::{Body, Matrices, Port, Sizes, WORDS};
@@ -53,7 +53,7 @@ impl Sweep {
 
 impl Planner<'_> {
     fn reduces(&self) -> bool {
-        self.outline.operation() == Operation::ChainMatmul
+        self.outline.options().reduces(self.outline.operation())
     }
 
     /// The forward sweep, which writes nothing yet. `result` is the output or its gradient.

@@ -67,7 +67,7 @@ impl Operand {
         self.axes.iter().any(|axis| axis.repeats())
     }
 
-    /// From its nearest element to its farthest.
+    /// At least the distance from its nearest element to its farthest.
     pub fn span(&self) -> usize {
         self.axes.iter().map(|axis| axis.len * axis.stride.unsigned_abs()).sum()
     }

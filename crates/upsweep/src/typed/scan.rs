@@ -138,7 +138,7 @@ impl<'a, K: kind::Kind, T: Element> Scan<'a, K, T> {
 
 impl<K: kind::Along, T: Element> Scan<'_, K, T> {
     /// The axis to scan; a negative one counts from the end. Numbers need one unless they are
-    /// 1-D. Otherwise it is the one before the state's own axes, unless set.
+    /// 1-D, but the entropies take the last. Otherwise it is the one before the state's own axes, unless set.
     pub fn axis(mut self, axis: isize) -> Self {
         self.options.axis = Some(axis);
         self
@@ -151,6 +151,7 @@ impl<K: kind::Along, T: Element> Scan<'_, K, T> {
     }
 
     /// The order in which steps are combined. The tree schedules compute in double precision.
+    /// Only plain products, sums and recurrences have them; the rest run as [`Schedule::Auto`].
     pub fn schedule(mut self, schedule: Schedule) -> Self {
         self.options.schedule = schedule;
         self
@@ -220,7 +221,7 @@ impl<'a, K: kind::Prefixes, T: Element> Scan<'a, K, T> {
         self
     }
 
-    /// Replaces the input by the result, in workspace that does not grow with its length.
+    /// Replaces the input by the result, in workspace that does not grow with its length, unless under a tree schedule.
     ///
     /// ```
     /// let mut x = vec![2.0, 3.0, 4.0];
