@@ -107,8 +107,7 @@ fn sync(#[comptime] matrices: Matrices) {
 #[cube]
 pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
     let task = Task::new(arguments, matrices);
-    let (of_state, of_tile) =
-        comptime![(Deal::new(matrices.band, matrices, 1), Deal::new(matrices.depth, matrices, 0))];
+    let (of_state, of_tile) = comptime![(Deal::of_state(matrices), Deal::of_tile(matrices))];
     let (share, tiles) = comptime![(of_state.share(), matrices.size.div_ceil(matrices.depth))];
     let (factors, addends) =
         (arguments.view(Port::Factors, task.lane), arguments.view(Port::Addends, task.lane));
@@ -219,7 +218,7 @@ fn multiply(
     copies: bool,
     #[comptime] matrices: Matrices,
 ) {
-    let deal = comptime![Deal::new(matrices.band, matrices, 1)];
+    let deal = comptime![Deal::of_state(matrices)];
     if copies {
         #[unroll]
         for index in 0..comptime![deal.share()] {

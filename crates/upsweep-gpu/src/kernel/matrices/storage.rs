@@ -16,8 +16,22 @@ pub struct Deal {
 }
 
 impl Deal {
-    pub fn new(rows: usize, matrices: Matrices, kind: usize) -> Self {
-        Self { rows, cols: matrices.size, by_columns: matrices.by_columns[kind], members: matrices.members }
+    /// For a tile of a factor.
+    pub fn of_tile(matrices: Matrices) -> Self {
+        Self::new(matrices.depth, matrices.by_columns[0], matrices)
+    }
+
+    /// For a band of a state.
+    pub fn of_state(matrices: Matrices) -> Self {
+        Self::new(matrices.band, matrices.by_columns[1], matrices)
+    }
+
+    pub fn of_gradient(matrices: Matrices) -> Self {
+        Self::new(matrices.size, matrices.by_columns[2], matrices)
+    }
+
+    fn new(rows: usize, by_columns: bool, matrices: Matrices) -> Self {
+        Self { rows, cols: matrices.size, by_columns, members: matrices.members }
     }
 
     pub fn share(self) -> usize {

@@ -74,7 +74,7 @@ impl Task {
 
     /// The row in the whole state and the column of one of this member's entries, and whether there is one.
     pub fn entry(&self, index: usize, #[comptime] matrices: Matrices) -> (usize, usize, bool) {
-        let (row, col, exists) = entry(self.rank, index, comptime![Deal::new(matrices.band, matrices, 1)]);
+        let (row, col, exists) = entry(self.rank, index, comptime![Deal::of_state(matrices)]);
         (self.top + row, col, exists & (self.top + row < self.rows))
     }
 
@@ -86,7 +86,7 @@ impl Task {
         tile: usize,
         #[comptime] matrices: Matrices,
     ) {
-        let deal = comptime![Deal::new(matrices.depth, matrices, 0)];
+        let deal = comptime![Deal::of_tile(matrices)];
         #[unroll]
         for index in 0..comptime![deal.share()] {
             let (row, col, exists) = entry(self.rank, index, deal);
@@ -108,7 +108,7 @@ impl Task {
         let above = comptime![if matrices.summarizes { matrices.size } else { 0 }];
         if addends.exists() {
             #[unroll]
-            for index in 0..comptime![Deal::new(matrices.band, matrices, 1).share()] {
+            for index in 0..comptime![Deal::of_state(matrices).share()] {
                 let (row, col, exists) = self.entry(index, matrices);
                 hand.set(index, Wide::plain(real(0.0)));
                 if exists & (passed < self.len) & (row >= above) {
@@ -130,7 +130,7 @@ impl Task {
         if prefixes.exists() {
             let step = self.first + passed + comptime![usize::from(matrices.prefixes_lag)];
             #[unroll]
-            for index in 0..comptime![Deal::new(matrices.band, matrices, 1).share()] {
+            for index in 0..comptime![Deal::of_state(matrices).share()] {
                 let (row, col, exists) = self.entry(index, matrices);
                 let mut value = identity(row, col, matrices.prefixes_from_identity);
                 if exists & (passed < self.len) {
@@ -147,7 +147,7 @@ impl Task {
 
     /// The state before the chunk.
     pub fn start(&self, arguments: &Arguments, #[comptime] matrices: Matrices) -> Hand {
-        let deal = comptime![Deal::new(matrices.band, matrices, 1)];
+        let deal = comptime![Deal::of_state(matrices)];
         let (initial, carries) =
             (arguments.view(Port::Initial, self.lane), arguments.view(Port::Carries, self.lane));
         let mut state = Hand::zeros(deal);
@@ -185,7 +185,7 @@ impl Task {
         passed: usize,
         #[comptime] matrices: Matrices,
     ) {
-        let deal = comptime![Deal::new(matrices.size, matrices, 2)];
+        let deal = comptime![Deal::of_gradient(matrices)];
         let share = comptime![deal.share()];
         #[unroll(share * matrices.band <= 4 * UNROLLED)]
         for index in 0..share {
