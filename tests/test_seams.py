@@ -66,3 +66,73 @@ def test_half_precision_with_more_lanes_than_scratch(rng, gates):
     found = upsweep.backward.linear_scan(grad, a, b, **options)
     for got, expected in zip(found, oracles.gradients("linear_scan", grad, a, b, **options), strict=True):
         np.testing.assert_allclose(got, expected, rtol=2**-10, atol=2**-24)
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize(("shape", "axis"), [((9, 700), 1), ((9001,), 0), ((300, 3), 0), ((5, 2, 13), 1)])
+@pytest.mark.parametrize("options", [{}, {"reverse": True, "exclusive": True}])
+def test_complex_lanes_that_lie_apart(simd_level, rng, op, shape, axis, options):
+    inputs = inputs_of(rng, op, shape, shape[axis], "complex128")
+    case = Case(op, inputs, shape[axis], options | {"axis": axis}, rng)
+    assert_both_passes(case)
+    expected = oracles.forward(op, *inputs, **case.options)
+    case.assert_close(getattr(upsweep, op)(*inputs, out=inputs[0], **case.options), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("power", [-149, -140, -127, -60, -13, -5, -4, 4, 5, 13, 60, 127])
+def test_products_that_come_back_within_a_span(simd_level, dtype, power):
+    """Far enough to leave the range of float64, or only nearly."""
+    for reach in range(700, 1300, 37):
+        count = reach // abs(power)
+        powers = [power] * count + [-power // 2, -power - -power // 2] * count + [0] * 48
+        with np.errstate(over="ignore"):
+            expected = np.ldexp(1.0, np.cumsum(powers)).astype(dtype)
+        np.testing.assert_array_equal(upsweep.cumprod(np.ldexp(1.0, powers).astype(dtype)), expected)
+
+
+# Their rows fill part of one vector, whose loads and stores overlap the next row.
+SHORT_ROWS = pytest.mark.parametrize(
+    ("size", "dtype"),
+    [(size, dtype) for size in range(2, 9) for dtype in ("float32", "float64")]
+    + [(size, dtype) for size in (2, 3, 4) for dtype in ("complex64", "complex128")],
+)
+ORIENTED = pytest.mark.parametrize(
+    ("op", "by_columns"), [(op, flag) for op in ("cummatmul", "matrix_scan") for flag in (False, True)]
+)
+
+
+def short_rows(rng, op, size, dtype, by_columns):
+    inputs = inputs_of(rng, op, (3, 11, size, size), 11, dtype)
+    return [inputs[0].swapaxes(2, 3) if by_columns else inputs[0], *inputs[1:]]
+
+
+@SHORT_ROWS
+@ORIENTED
+def test_short_rows_write_nothing_beside_their_result(simd_level, rng, op, size, dtype, by_columns):
+    inputs = short_rows(rng, op, size, dtype, by_columns)
+    for options in ({}, {"reverse": True, "exclusive": True}, {"offsets": [0, 1, 5, 5, 11]}):
+        case = Case(op, inputs, 11, options | {"axis": 1}, rng)
+        assert_both_passes(case)
+        padded = np.full((3, 23, *inputs[-1].shape[2:]), 7, dtype)
+        getattr(upsweep, op)(*inputs, out=padded[:, 1::2], **case.options)
+        case.assert_close(padded[:, 1::2], oracles.forward(op, *inputs, **case.options))
+        assert (padded[:, ::2] == 7).all()
+
+
+@SHORT_ROWS
+@ORIENTED
+@pytest.mark.parametrize("garbage", [np.nan, np.inf])
+def test_short_rows_that_nothing_uses_may_hold_anything(
+    simd_level, rng, op, size, dtype, by_columns, garbage
+):
+    inputs = short_rows(rng, op, size, dtype, by_columns)
+    case = Case(op, inputs, 11, {"axis": 1}, rng)
+    grad = case.upstream(inputs[-1].shape)
+    grad[:, 6:] = 0
+    expected = oracles.gradients(op, grad, *inputs, axis=1)
+    inputs[0][:, 6:, size - 1, 0] = garbage
+    for output in (None, getattr(upsweep, op)(*inputs, axis=1)):
+        found = getattr(upsweep.backward, op)(grad, *inputs, output=output, axis=1)
+        for got, wanted in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
+            case.assert_close(got, wanted)

@@ -108,7 +108,13 @@ impl Lines {
 /// Asks for a line that follows `address`, in the direction of the sign of `stride`.
 #[inline(always)]
 pub fn prefetch_stream(address: *const u8, stride: isize) {
-    prefetch(address.wrapping_offset(if stride < 0 { -DISTANCE } else { DISTANCE }));
+    prefetch(address.wrapping_offset(onward(stride)));
+}
+
+/// [`DISTANCE`], with the sign of `stride`.
+#[inline(always)]
+pub fn onward(stride: isize) -> isize {
+    if stride < 0 { -DISTANCE } else { DISTANCE }
 }
 
 /// How far ahead a kernel that takes whole steps looks: the fewest steps that cover [`DISTANCE`].

@@ -1,6 +1,8 @@
-//! The range guard of the kernels that regroup numbers.
+//! The range guards of the kernels that regroup numbers.
 
-use fearless_simd::{f64x8, prelude::*, u8x64, u32x16, u64x8};
+use std::marker::PhantomData;
+
+use fearless_simd::{f64x8, i32x16, prelude::*, u8x64, u32x16, u64x8};
 
 use super::vector::{Real, splat};
 
@@ -57,10 +59,39 @@ impl<S: Simd> Magnitudes<f64x8<S>> {
         self.least *= (magnitude.simd_gt(0.0) & magnitude.simd_lt(one)).select(magnitude, one);
         self.most *= magnitude.simd_le(one).select(one, magnitude);
     }
+}
 
-    /// [`Self::are_within`], for products over all elements.
+/// The sum of `|log₂|` over the magnitudes that were included, but for zero and NaN. It bounds every product of
+/// some of them.
+#[derive(Clone, Copy)]
+pub struct Octaves<S: Simd, T>(i32x16<S>, PhantomData<T>);
+
+impl<S: Simd, T: Real> Octaves<S, T> {
+    /// The sum is kept in 256ths, in the high 32 bits of each element.
+    const FRACTION: u32 = 8;
+
     #[inline(always)]
-    pub fn are_together_within(self, ratio: f64) -> bool {
-        self.least.reduce_product() >= 1.0 / ratio && self.most.reduce_product() <= ratio
+    pub fn new(simd: S) -> Self {
+        Self(i32x16::splat(simd, 0), PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn include(&mut self, line: T::Line<S>) {
+        // The bits of a magnitude are its logarithm, drawn straight between the powers of two.
+        let (magnitude, one) = (line.abs(), splat::<S, T::Line<S>>(line.token(), 1.0));
+        let counted = magnitude.simd_gt(T::zero()).select(magnitude, one);
+        let distance = (counted.bitcast::<i32x16<S>>() - one.bitcast::<i32x16<S>>()).abs();
+        self.0 += distance >> (if T::HALVES == 2 { 23 } else { 20 } - Self::FRACTION);
+    }
+
+    /// Whether it is at most `limit`, for up to 256 numbers. Each is taken up to 0.09 too low, or if it is a subnormal
+    /// `f32`, up to 23 in 149.
+    #[inline(always)]
+    pub fn are_within(self, limit: i64) -> bool {
+        let sum = match T::HALVES {
+            2 => self.0.reduce_sum().into(),
+            _ => (self.0.bitcast::<u64x8<S>>() >> 32).reduce_sum() as i64,
+        };
+        sum <= ((limit - 24) * 126 / 149) << Self::FRACTION
     }
 }

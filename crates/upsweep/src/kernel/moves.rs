@@ -13,6 +13,16 @@ pub struct Move {
 impl Move {
     pub const ONCE: Self = Self { len: 1, to: 0, from: 0 };
 
+    /// An outer and an inner move, as the inner alone if one continues the other on both sides.
+    #[inline(always)]
+    pub fn joined([outer, inner]: [Self; 2]) -> [Self; 2] {
+        if (outer.to, outer.from) == (inner.to * inner.len as isize, inner.from * inner.len as isize) {
+            [Self::ONCE, Self { len: inner.len * outer.len, ..inner }]
+        } else {
+            [outer, inner]
+        }
+    }
+
     /// Turns it round, and `ends` with it.
     #[inline(always)]
     pub fn flip(&mut self, ends: &mut Ends) {
@@ -81,12 +91,9 @@ pub fn between(to: &Block, from: &Block) -> Option<(Ends, [Move; 7])> {
 
     let mut kept = count.min(1);
     for index in 1..count {
-        let (inner, outer) = (moves[kept - 1], std::mem::replace(&mut moves[index], Move::ONCE));
-        if (outer.to, outer.from) == (inner.to * inner.len as isize, inner.from * inner.len as isize) {
-            moves[kept - 1].len *= outer.len;
-        } else {
-            (moves[kept], kept) = (outer, kept + 1);
-        }
+        let outer = std::mem::replace(&mut moves[index], Move::ONCE);
+        [moves[kept], moves[kept - 1]] = Move::joined([outer, moves[kept - 1]]);
+        kept += usize::from(moves[kept].len > 1);
     }
     Some((ends, moves))
 }

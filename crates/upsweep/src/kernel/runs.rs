@@ -15,7 +15,7 @@ use crate::layout::Block;
 pub const SPAN: usize = 256;
 
 /// Room for the lines of a span.
-pub type Lines<S, T> = [<T as Real>::Line<S>; SPAN / 8];
+pub type SpanLines<S, T> = [<T as Real>::Line<S>; SPAN / 8];
 
 /// One lane of a tile.
 #[derive(Clone, Copy)]
@@ -137,7 +137,7 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
 
     /// Stores the `lines` of a span in `run`.
     #[inline(always)]
-    pub fn write<S: Simd>(&self, run: Option<Run<T, REVERSE>>, span: &Range<usize>, lines: &Lines<S, T>) {
+    pub fn write<S: Simd>(&self, run: Option<Run<T, REVERSE>>, span: &Range<usize>, lines: &SpanLines<S, T>) {
         if let Some(run) = run {
             self.for_each_line(
                 span,
@@ -236,7 +236,7 @@ impl<'a, T: Real, const REVERSE: bool> Run<'a, T, REVERSE> {
     pub fn store<S: Simd>(self, at: Place, line: T::Line<S>) {
         self.prefetch(at);
         // SAFETY: a place is checked to lie in the lane.
-        unsafe { store_first::<S, T>(self.first.offset(at.offset), line, at.len) }
+        unsafe { store_first::<S, T::Line<S>>(self.first.offset(at.offset), line, at.len) }
     }
 
     #[inline(always)]

@@ -64,7 +64,7 @@ unsafe fn add_plane<S: Simd, T: Real>(simd: S, ends: Ends, outer: Move, inner: M
                     to.write_unaligned(to.read_unaligned() + from.read_unaligned());
                 } else {
                     let sum = load_padded(simd, to, len, T::zero()) + load_padded(simd, from, len, T::zero());
-                    store_first::<S, T>(to, sum, len);
+                    store_first::<S, T::Line<S>>(to, sum, len);
                 }
             }
         }

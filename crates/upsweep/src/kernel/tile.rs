@@ -46,14 +46,19 @@ pub struct Along<T, const REVERSE: bool>(PhantomData<T>);
 #[derive(Clone, Copy)]
 pub struct Packed<T>(PhantomData<T>);
 
+impl<T: Real, const P: usize> Across<T, P> {
+    /// Whether a number fills the narrowest register. Kernels then read each lane where it lies, however far apart.
+    pub const MAY_LIE_APART: bool = P * size_of::<T>() == 16;
+}
+
 impl<T: Real, const P: usize> Layout for Across<T, P> {
     type Real = T;
     const WIDTH: usize = T::LANES / P;
 
     fn fits(axes: &[Axis; 6]) -> bool {
-        let [_, _, rows, cols, parts, lanes] = *axes;
-        (rows.len, cols.len, parts.len) == (1, 1, P)
-            && lanes == Axis::new(Self::WIDTH, (LINE / Self::WIDTH) as isize)
+        let [_, steps, rows, cols, parts, lanes] = *axes;
+        (rows.len, cols.len, parts.len, lanes.len) == (1, 1, P, Self::WIDTH)
+            && (lanes.stride == (LINE / Self::WIDTH) as isize || (Self::MAY_LIE_APART && steps.len > 1))
     }
 
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {

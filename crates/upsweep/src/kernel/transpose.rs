@@ -8,6 +8,9 @@ use super::simd::vectorized;
 use super::vector::{Real, load, load_start, store, store_first, store_start};
 use crate::layout::LINE;
 
+/// A loop over fewer elements costs more to start than to run.
+const SHORTEST_LOOP: usize = 9;
+
 /// Moves `planes` planes of `size`-byte elements. `inner` has the destination's smallest stride.
 ///
 /// # Safety
@@ -37,7 +40,8 @@ pub unsafe fn move_planes(ends: Ends, [planes, outer, inner]: [Move; 3], size: u
 
 #[inline(never)]
 unsafe fn singly<const SIZE: usize>(ends: Ends, planes: Move, outer: Move, inner: Move) {
-    let (outer, inner) = if inner.len < 4 { (inner, outer) } else { (outer, inner) };
+    let (outer, inner) =
+        if inner.len < outer.len.min(SHORTEST_LOOP) { (inner, outer) } else { (outer, inner) };
     for plane in 0..planes.len {
         for i in 0..outer.len {
             for j in 0..inner.len {
@@ -105,7 +109,7 @@ unsafe fn spread<S: Simd, T: Real>(simd: S, ends: Ends, planes: Move, outer: Mov
             unsafe {
                 let line = T::Line::splat(simd, from.cast::<T>().read_unaligned());
                 for start in (0..len).step_by(T::LANES) {
-                    store_first::<S, T>(to.cast::<T>().add(start), line, T::LANES.min(len - start));
+                    store_first::<S, T::Line<S>>(to.cast::<T>().add(start), line, T::LANES.min(len - start));
                 }
             }
         }

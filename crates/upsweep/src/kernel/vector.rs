@@ -22,8 +22,6 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     type Eight<S: Simd>: SimdFloat<S, Element = Self>;
     /// Sixteen bytes, the narrowest register.
     type Least<S: Simd>: SimdFloat<S, Element = Self>;
-    /// One register, but eight lanes at most.
-    type Short<S: Simd>: SimdFloat<S, Element = Self>;
 
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
@@ -36,7 +34,6 @@ impl Real for f32 {
     type Four<S: Simd> = f32x4<S>;
     type Eight<S: Simd> = f32x8<S>;
     type Least<S: Simd> = f32x4<S>;
-    type Short<S: Simd> = f32x8<S>;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -60,7 +57,6 @@ impl Real for f64 {
     type Four<S: Simd> = f64x4<S>;
     type Eight<S: Simd> = f64x8<S>;
     type Least<S: Simd> = f64x2<S>;
-    type Short<S: Simd> = S::f64s;
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -179,43 +175,25 @@ pub unsafe fn store_start<S: Simd, V: SimdBase<S>>(to: *mut u8, vector: V, bytes
     }
 }
 
-/// A vector of at most the native width: `len` elements, then zeros.
+/// A vector of `len` elements, then zeros.
 ///
 /// # Safety
 ///
 /// `len` elements, no more than the vector has, must be readable at `from`.
 #[inline(always)]
-pub unsafe fn load_short<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element, len: usize) -> V {
-    assert!(size_of::<V::Array>() <= S::u8s::LEN);
-    // SAFETY: the caller's, and the native vector is no smaller.
-    unsafe {
-        if len == V::LEN {
-            return load(simd, from.cast());
-        }
-        let native = load_start::<S, S::f32s>(simd, from.cast(), len * size_of::<V::Element>()).to_array();
-        load(simd, (&raw const native).cast())
-    }
-}
-
-/// Stores the first `len` elements of a vector of at most the native width.
-///
-/// # Safety
-///
-/// `len` elements, no more than the vector has, must be writable at `to`.
-#[inline(always)]
-pub unsafe fn store_short<S: Simd, V: SimdBase<S>>(to: *mut V::Element, vector: V, len: usize) {
+pub unsafe fn load_first<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element, len: usize) -> V {
     let mut line = [0_u8; LINE];
     // SAFETY: the caller's, and a line holds any vector.
     unsafe {
         if len == V::LEN {
-            return store(to.cast(), vector);
+            return load(simd, from.cast());
         }
-        store(line.as_mut_ptr(), vector);
-        store_start::<S, S::f32s>(
-            to.cast(),
-            load(vector.token(), line.as_ptr()),
-            len * size_of::<V::Element>(),
-        );
+        for piece in 0..size_of::<V::Array>().div_ceil(S::u8s::LEN) {
+            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<V::Element>());
+            let piece: S::f32s = load_start(simd, from.cast::<u8>().wrapping_add(offset), bytes);
+            store(line.as_mut_ptr().add(offset), piece);
+        }
+        load(simd, line.as_ptr())
     }
 }
 
@@ -226,40 +204,38 @@ pub unsafe fn store_short<S: Simd, V: SimdBase<S>>(to: *mut V::Element, vector: 
 /// `len` elements, a line at most, must be readable at `from`.
 #[inline(always)]
 pub unsafe fn load_padded<S: Simd, T: Real>(simd: S, from: *const T, len: usize, padding: T) -> T::Line<S> {
-    let mut line = [0_u8; LINE];
-    // SAFETY: the caller's, and the pieces fill `line` exactly.
-    unsafe {
-        if len == T::LANES {
-            return load(simd, from.cast());
-        }
-        for piece in 0..LINE / S::u8s::LEN {
-            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<T>());
-            store::<S, S::f32s>(
-                line.as_mut_ptr().add(offset),
-                load_start(simd, from.cast::<u8>().wrapping_add(offset), bytes),
-            );
-        }
-        let loaded = <T::Line<S> as SimdBase<S>>::Mask::from_bitmask(simd, (1 << len) - 1);
-        loaded.select(load(simd, line.as_ptr()), T::Line::splat(simd, padding))
+    // SAFETY: the caller's.
+    let line = unsafe { load_first(simd, from, len) };
+    if len == T::LANES {
+        line
+    } else {
+        first_elements::<S, T::Line<S>>(simd, len).select(line, T::Line::splat(simd, padding))
     }
 }
 
-/// Stores the first `len` elements of a line.
+/// Selects so many elements.
+#[inline(always)]
+pub fn first_elements<S: Simd, V: SimdBase<S>>(simd: S, len: usize) -> V::Mask {
+    V::Mask::from_bitmask(simd, (1 << len) - 1)
+}
+
+/// Stores the first `len` elements of a vector.
 ///
 /// # Safety
 ///
-/// `len` elements, a line at most, must be writable at `to`.
+/// `len` elements, no more than the vector has, must be writable at `to`.
 #[inline(always)]
-pub unsafe fn store_first<S: Simd, T: Real>(to: *mut T, line: T::Line<S>, len: usize) {
-    let elements = line.to_array();
-    // SAFETY: the caller's, and the pieces fill `elements` exactly.
+pub unsafe fn store_first<S: Simd, V: SimdBase<S>>(to: *mut V::Element, vector: V, len: usize) {
+    let mut line = [0_u8; LINE];
+    // SAFETY: the caller's, and a line holds any vector.
     unsafe {
-        if len == T::LANES {
-            return store(to.cast(), line);
+        if len == V::LEN {
+            return store(to.cast(), vector);
         }
-        for piece in 0..if len == 0 { 0 } else { LINE / S::u8s::LEN } {
-            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<T>());
-            let piece: S::f32s = load(line.token(), (&raw const elements).cast::<u8>().add(offset));
+        store(line.as_mut_ptr(), vector);
+        for piece in 0..if len == 0 { 0 } else { size_of::<V::Array>().div_ceil(S::u8s::LEN) } {
+            let (offset, bytes) = piece_of::<S>(piece, len * size_of::<V::Element>());
+            let piece: S::f32s = load(vector.token(), line.as_ptr().add(offset));
             store_start(to.cast::<u8>().wrapping_add(offset), piece, bytes);
         }
     }

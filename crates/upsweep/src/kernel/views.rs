@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x2, f64x8, prelude::*};
 
 use super::lookahead::prefetch;
 use super::vector::{Real, forget_loads, load, store};
@@ -16,6 +16,8 @@ pub struct Cursor<'a, T> {
     stride: isize,
     /// How far away the line to ask for is.
     ahead: isize,
+    /// How far each lane is from the last, if they [may lie apart](Across::MAY_LIE_APART).
+    apart: Option<isize>,
     borrow: PhantomData<&'a T>,
 }
 
@@ -33,7 +35,8 @@ impl<'a, T: Real, const P: usize> Tile<'a, Across<T, P>> {
     #[inline(always)]
     pub fn cursor(&self, group: usize, step: usize) -> Cursor<'a, T> {
         let line = self.block().address([group, step, 0, 0, 0, 0]);
-        Cursor { line, stride: 0, ahead: 0, borrow: PhantomData }
+        let apart = Across::<T, P>::MAY_LIE_APART.then_some(self.block().axes()[Block::LANE].stride);
+        Cursor { line, stride: 0, ahead: 0, apart, borrow: PhantomData }
     }
 
     /// A cursor for each of `len` steps of a group from `start`, which looks so many steps `ahead`.
@@ -121,8 +124,15 @@ impl<T: Real> Cursor<'_, T> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S) -> T::Line<S> {
         prefetch(self.line.wrapping_offset(self.ahead));
-        // SAFETY: a cursor is at a whole line.
-        unsafe { load(simd, self.line) }
+        // SAFETY: a cursor is at a whole line, or at each of its quarters.
+        unsafe {
+            let Some(apart) = self.apart else { return load(simd, self.line) };
+            let low = load::<S, f64x2<S>>(simd, self.line)
+                .combine(load::<S, f64x2<S>>(simd, self.line.offset(apart)));
+            let high = load::<S, f64x2<S>>(simd, self.line.offset(2 * apart))
+                .combine(load::<S, f64x2<S>>(simd, self.line.offset(3 * apart)));
+            low.combine(high).bitcast()
+        }
     }
 
     /// The line in `f64`, once it has been loaded as it is.
@@ -138,8 +148,16 @@ impl<T: Real> Cursor<'_, T> {
     #[inline(always)]
     pub fn store<S: Simd>(self, line: T::Line<S>) {
         prefetch(self.line.wrapping_offset(self.ahead));
-        // SAFETY: a cursor is at a whole line.
-        unsafe { store(self.line, line) }
+        // SAFETY: a cursor is at a whole line, or at each of its quarters.
+        unsafe {
+            let Some(apart) = self.apart else { return store(self.line, line) };
+            let (low, high) = line.bitcast::<f64x8<S>>().split();
+            let ((first, second), (third, fourth)) = (low.split(), high.split());
+            store(self.line, first);
+            store(self.line.offset(apart), second);
+            store(self.line.offset(2 * apart), third);
+            store(self.line.offset(3 * apart), fourth);
+        }
     }
 }
 

@@ -51,7 +51,14 @@ impl Buffer {
     pub fn lines(&mut self, lines: usize) -> *mut u8 {
         if self.0.len() < lines {
             self.reuse(lines);
-            self.0.resize(self.0.len().max(lines), Line([0; LINE]));
+        }
+        self.grown(lines)
+    }
+
+    #[inline]
+    fn grown(&mut self, lines: usize) -> *mut u8 {
+        if self.0.len() < lines {
+            self.0.resize(lines, Line([0; LINE]));
         }
         self.0.as_mut_ptr().cast()
     }
@@ -73,7 +80,7 @@ impl Buffer {
         self.reuse(lines);
         let missing = lines.saturating_sub(self.0.len());
         self.0.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { shape: shape.to_vec() })?;
-        Ok(self.lines(lines))
+        Ok(self.grown(lines))
     }
 }
 

@@ -91,7 +91,7 @@ impl Method {
             DType::Int64 => false,
             _ if self.family != Family::Linear => false,
             _ if self.numbers => true,
-            dtype => in_working_type!(dtype, matmul::restarts(job)),
+            _ => matmul::restarts(job),
         };
         // With `initial`, the adjoint of each first step must wait, unrounded, in a gradient.
         let waits =

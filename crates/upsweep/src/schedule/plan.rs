@@ -89,7 +89,7 @@ impl Plan {
         let [rows, size, parts] = sweep.state();
         let lane_bytes = size * parts * rows.max(size) * size_of::<L::Real>();
         let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
-        let fewest = if width == 1 { lead.interleaved() } else { 1 };
+        let fewest = if width == 1 && size > 1 { lead.interleaved() } else { 1 };
         let extent =
             Extent { lead, steps, step_bytes: lane_bytes * width, fewest, lines, inner: lead.inner_axis() };
         let plan = if width == 1 {

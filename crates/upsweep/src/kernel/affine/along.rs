@@ -11,7 +11,7 @@ use super::{Kernels, Stepping};
 use crate::algebra::power_of_two;
 use crate::kernel::doubling::Doubling;
 use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::runs::{Lines, Runs, SPAN, with_time};
+use crate::kernel::runs::{Runs, SPAN, SpanLines, with_time};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
@@ -61,7 +61,7 @@ fn regroup<T: Real, const REVERSE: bool>(
 struct Recurrence<S, const REVERSE: bool>(S, Course);
 
 /// Where the states and the gradients of a span wait until they are known to be right.
-type Results<S, T> = [Lines<S, T>; 2];
+type Results<S, T> = [SpanLines<S, T>; 2];
 
 impl<S: Simd, const REVERSE: bool> Recurrence<S, REVERSE> {
     #[inline(always)]

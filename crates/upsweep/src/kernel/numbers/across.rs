@@ -113,7 +113,7 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
     let [low, high] = products.exponents;
     let whole = (i64x8::load_array(simd, low) | i64x8::load_array(simd, high)).simd_eq(0).all_true();
     for half in 0..T::HALVES {
-        scale[half] = f64x8::load_array(simd, products.mantissas[half]);
+        scale[half] = products.mantissas.halves(simd)[half];
         if !whole {
             let exponent = i64x8::load_array(simd, products.exponents[half]);
             let first = if T::HALVES == 1 { exponent >> 1 } else { exponent };
@@ -144,8 +144,8 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
 
     let mut range = Magnitudes::new(simd);
     for (half, local) in local[..T::HALVES].iter_mut().enumerate() {
-        *local *= f64x8::load_array(simd, products.mantissas[half]);
-        products.mantissas[half] = local.to_array();
+        *local *= products.mantissas.halves(simd)[half];
+        products.mantissas.0[half] = local.to_array();
         range.include(*local);
     }
     if whole && range.are_within(power_of_two(NEAR)) {
@@ -158,7 +158,7 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
         let exponent =
             i64x8::load_array(simd, products.exponents[half]) + ((bits & field) >> 52) - Scaled::BIAS;
         let mantissa: f64x8<S> = (bits & !field | Scaled::BIAS << 52).bitcast();
-        products.mantissas[half] = normal.select(mantissa, product).to_array();
+        products.mantissas.0[half] = normal.select(mantissa, product).to_array();
         products.exponents[half] = normal.select(exponent, i64x8::splat(simd, 0)).to_array();
     }
     true
@@ -183,7 +183,7 @@ fn multiply_apart<S: Simd, T: Real>(
             let shown = if exclusive { &before } else { &*products };
             let mut halves = [(f64x8::splat(simd, 0.0), i64x8::splat(simd, 0)); 2];
             for (half, split) in halves[..T::HALVES].iter_mut().enumerate() {
-                let mantissas = f64x8::load_array(simd, shown.mantissas[half]);
+                let mantissas = shown.mantissas.halves(simd)[half];
                 *split = exponents.split(mantissas, i64x8::load_array(simd, shown.exponents[half]));
             }
             let [low, high] = halves;

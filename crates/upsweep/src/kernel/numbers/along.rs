@@ -7,8 +7,8 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 use super::{Adjoints, Kernels, NEAR, Products, Watch, whole_if_near};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::doubling::{Doubling, Maps};
-use crate::kernel::magnitudes::Magnitudes;
-use crate::kernel::runs::{Lines, Place, Run, Runs, SPAN, with_time};
+use crate::kernel::magnitudes::Octaves;
+use crate::kernel::runs::{Place, Run, Runs, SPAN, SpanLines, with_time};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
@@ -18,8 +18,8 @@ use crate::layout::Block;
 /// The factors of a span are tame if any of them multiply to zero, or to within 2 to this power or its negative.
 const REACH: i64 = 960;
 
-/// A span that is not tame is taken again in shorter ones, which allow more.
-const SHORT_SPANS: [usize; 2] = [64, 16];
+/// A span that is not tame is taken again in quarters, down to this length.
+const SHORTEST_SPAN: usize = 16;
 
 /// A product as a `value` that is zero or near 1, and an exponent that is kept `apart`.
 #[derive(Clone, Copy)]
@@ -93,32 +93,27 @@ fn multiply<S: Simd, T: Real, const REVERSE: bool, const RESTARTS: bool, const S
             exponents: tiles.exponents.filter(|_| SCALED).map(|exponents| (exponents, group)),
             exclusive,
         };
-        let (mut y, mut start, mut careful, mut is_steady) = (Carry::new(products.get(0)), 0, 0, true);
+        let (mut y, mut start, mut longest) = (Carry::new(products.get(0)), 0, SPAN);
         while start < tiles.steps {
-            let is_long = is_steady && start + SPAN <= tiles.steps;
-            let longest = if is_long { SPAN } else { SHORT_SPANS[usize::from(start < careful)] };
             let span = start..tiles.steps.min(start + longest);
             match lane.multiply::<RESTARTS>(y, &span, &mut lines) {
                 Some(after) => (y, start) = (after, span.end),
-                None if is_long => is_steady = false,
-                None if span.len() > SHORT_SPANS[1] => careful = span.end,
+                None if longest > SHORTEST_SPAN => {
+                    longest /= 4;
+                    continue;
+                }
                 None => {
                     products.set(0, y.scaled());
                     products.multiply_scaled(tiles, group, span.clone(), exclusive);
                     (y, start) = (Carry::new(products.get(0)), span.end);
                 }
             }
+            if start.is_multiple_of(SPAN) {
+                longest = SPAN.min(4 * longest);
+            }
         }
         products.set(0, y.scaled());
     }
-}
-
-/// What the factors of a span are like, in each element of a line.
-struct Seen<V> {
-    range: Magnitudes<V>,
-    /// Negative where any is.
-    signs: V,
-    is_finite: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -137,32 +132,26 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         self,
         y: Carry,
         span: &Range<usize>,
-        lines: &mut Lines<S, T>,
+        lines: &mut SpanLines<S, T>,
     ) -> Option<Carry> {
         let (simd, runs) = (self.simd, self.runs);
-        let Seen { range, signs, .. } = self.inspect(span).filter(|seen| {
-            // A zero does not drop an infinity or NaN, as the start of a sequence must.
-            !RESTARTS || (seen.is_finite && y.value.is_finite())
-        })?;
+        // A zero does not drop an infinity or NaN, as the start of a sequence must.
+        if !self.are_tame::<RESTARTS>(span) || (RESTARTS && !y.value.is_finite()) {
+            return None;
+        }
         // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
         let shown = T::from_f64(y.value * y.powers[0] * y.powers[1]);
-        let stays_zero = shown.is_zero() && self.exponents.is_none() && {
-            let sign = splat::<S, T::Line<S>>(simd, -0.0).to_bits();
-            let signed_ones =
-                T::Line::from_bits(signs.to_bits() & sign | splat::<S, T::Line<S>>(simd, 1.0).to_bits());
-            range.most.simd_le(signed_ones).all_true()
-        };
-        if !RESTARTS && (stays_zero || runs.states.is_none()) {
+        let stays_zero = !RESTARTS && shown.is_zero() && self.exponents.is_none() && self.are_fractions(span);
+        if stays_zero || (!RESTARTS && runs.states.is_none()) {
             let total = y.value * self.total(span);
-            let Some(out) = runs.states else { return Some(y.with(total)) };
-            if !total.is_nan() {
+            if let Some(out) = runs.states {
                 runs.for_each_line(
                     span,
                     #[inline(always)]
                     |at| out.store(at, T::Line::splat(simd, shown)),
                 );
-                return Some(y.with(total));
             }
+            return Some(y.with(total));
         }
         // The usual calls have nothing to decide at each line.
         Some(match (y.apart, self.exclusive) {
@@ -176,55 +165,49 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         })
     }
 
-    /// Looks at the factors of a span. Returns nothing unless they are tame.
+    /// Whether the factors of a span are tame and, if they must be, `FINITE`.
     #[inline(always)]
-    fn inspect(self, span: &Range<usize>) -> Option<Seen<T::Line<S>>> {
+    fn are_tame<const FINITE: bool>(self, span: &Range<usize>) -> bool {
         let Self { simd, runs, .. } = self;
-        let zero = splat::<S, T::Line<S>>(simd, 0.0);
-        let (mut range, mut signs, mut poison) = (Magnitudes::new(simd), zero.to_bits(), zero);
+        let (mut octaves, mut poison) = (Octaves::<S, T>::new(simd), splat::<S, T::Line<S>>(simd, 0.0));
         runs.inspect::<S>(
             simd,
             runs.factors,
             span,
             #[inline(always)]
             |line| {
-                range.include(line);
-                signs |= line.to_bits();
+                octaves.include(line);
                 poison = line.mul_add(T::zero(), poison);
             },
         );
-        let is_long = span.len() > SHORT_SPANS[0];
-        if !range.are_within(power_of_two(if is_long {
-            REACH / SPAN as i64
-        } else {
-            REACH / SHORT_SPANS[0] as i64
-        })) {
-            if is_long {
-                return None;
-            }
-            let mut extremes = Magnitudes::new(simd);
-            runs.inspect::<S>(
-                simd,
-                runs.factors,
-                span,
-                #[inline(always)]
-                |line| {
-                    for half in 0..T::HALVES {
-                        extremes.compound(T::widen(line)[half])
-                    }
-                },
-            );
-            if !extremes.are_together_within(power_of_two(REACH)) {
-                return None;
-            }
-        }
-        Some(Seen { range, signs: T::Line::from_bits(signs), is_finite: !poison.is_nan().any_true() })
+        octaves.are_within(REACH) && !(FINITE && poison.is_nan().any_true())
+    }
+
+    /// Whether the factors of a span are all from +0 to 1. Only those have bits up to that of 1.
+    #[inline(always)]
+    fn are_fractions(self, span: &Range<usize>) -> bool {
+        let Self { simd, runs, .. } = self;
+        let one = splat::<S, T::Line<S>>(simd, 1.0).to_bits();
+        let mut most = one;
+        runs.inspect::<S>(
+            simd,
+            runs.factors,
+            span,
+            #[inline(always)]
+            |line| most = most.max(line.to_bits()),
+        );
+        most.simd_eq(one).all_true()
     }
 
     /// Takes `y` across a span of tame factors, and writes each product. Those wait in `lines`, since in place
     /// they would overwrite a factor that is read again.
     #[inline(always)]
-    fn sweep<const RESTARTS: bool>(self, y: Carry, span: &Range<usize>, lines: &mut Lines<S, T>) -> Carry {
+    fn sweep<const RESTARTS: bool>(
+        self,
+        y: Carry,
+        span: &Range<usize>,
+        lines: &mut SpanLines<S, T>,
+    ) -> Carry {
         let (Self { simd, runs, exclusive, .. }, Carry { value, apart, powers }) = (self, y);
         let (mut doubling, zero) = (Doubling::<S, REVERSE>::new(simd), f64x8::splat(simd, 0.0));
         let (mut product, mut later) = (f64x8::splat(simd, value), zero);

@@ -28,22 +28,21 @@ const NEAR: i64 = 60;
 /// The running products of one group of lanes. Each is a [`Scaled`], or else is whole, with an exponent of zero.
 #[derive(Clone, Copy)]
 pub struct Products {
-    mantissas: [[f64; 8]; 2],
+    mantissas: Numbers,
     exponents: [[i64; 8]; 2],
 }
 
 impl Products {
-    pub const ONE: Self = Self { mantissas: [[1.0; 8]; 2], exponents: [[0; 8]; 2] };
+    pub const ONE: Self = Self { mantissas: Numbers::splat(1.0), exponents: [[0; 8]; 2] };
 
     #[inline(always)]
     pub fn get(&self, lane: usize) -> Scaled {
-        Scaled::new(self.mantissas.as_flattened()[lane], self.exponents.as_flattened()[lane])
+        Scaled::new(self.mantissas[lane], self.exponents.as_flattened()[lane])
     }
 
     #[inline(always)]
     pub fn set(&mut self, lane: usize, product: Scaled) {
-        (self.mantissas.as_flattened_mut()[lane], self.exponents.as_flattened_mut()[lane]) =
-            whole_if_near(product);
+        (self.mantissas[lane], self.exponents.as_flattened_mut()[lane]) = whole_if_near(product);
     }
 
     /// The rescue: the plain loop over some steps of one group, on numbers without a range.

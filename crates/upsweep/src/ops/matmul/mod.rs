@@ -2,8 +2,8 @@
 //!
 //! | module | a vector holds | takes |
 //! |---|---|---|
-//! | [`streamed`] | a whole matrix | products of contiguous matrices up to 4×4, on wide registers |
-//! | [`vector`] | part of a row | a state of one row |
+//! | [`streamed`] | a column | products of square matrices whose rows have up to eight real numbers |
+//! | [`vector`] | a row, or part of one | a state of one row |
 //! | [`tiled`] | one entry of many lanes, or of many chunks of time | other small matrices |
 //! | [`dense`] | part of a row | the rest |
 
@@ -32,9 +32,9 @@ pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
     let is_small = rows.max(size) * size * parts * size_of::<T>()
         <= if lanes == 1 { SMALL_BYTES_ALONE } else { SMALL_BYTES };
     let tiles = size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1);
-    if !sweep.course.affine && streamed::suits::<T>(factors, rows) {
+    if !sweep.course.affine && streamed::suits(factors, rows) {
         streamed::run::<T>(sweep)
-    } else if rows == 1 && (!tiles || size > 3 || sweep.restarts()) {
+    } else if rows == 1 && (!tiles || size > 3 || size * parts * size_of::<T>() > 16 || sweep.restarts()) {
         vector::run::<T>(sweep)
     } else if tiles {
         tiled::run::<T>(&sweep, schedule)
@@ -44,10 +44,10 @@ pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
 }
 
 /// Whether the kernels that serve `job` can start each of its sequences afresh.
-pub fn restarts<T: Real>(job: &Job) -> bool {
+pub fn restarts(job: &Job) -> bool {
     let (rows, _) = job.state();
     match (&job[Role::Factors], &job[Role::Addends]) {
-        (Some(factors), None) => streamed::suits::<T>(factors, rows),
+        (Some(factors), None) => streamed::suits(factors, rows),
         _ => rows == 1,
     }
 }

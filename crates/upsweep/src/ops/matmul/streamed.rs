@@ -1,18 +1,19 @@
-//! Tiny square matrices that are contiguous in memory, each lane in the order of the plain loop.
+//! Square matrices that fit the registers, each lane in the order of the plain loop.
 
 use std::marker::PhantomData;
 
 use super::states::States;
 use crate::error::Result;
-use crate::kernel::{Lookahead, Packed, Real, Tile, Tiles, packed};
+use crate::kernel::{Lookahead, Packed, Real, Tile, Tiles, fits_registers, packed};
 use crate::layout::{Course, Operand, Sweep};
 use crate::schedule::{self, Algebra};
 
-/// Whether the kernels can read these factors where they lie, and hold a state of `rows` rows.
-pub fn suits<T: Real>(factors: &Operand, rows: usize) -> bool {
+/// Whether the kernels take these factors, and a state of `rows` rows.
+pub fn suits(factors: &Operand, rows: usize) -> bool {
+    // Four scattered entries are quicker to move into vectors of lanes than into matrices.
     rows == factors.matrix().0
-        && factors.by_columns().is_some()
-        && packed::has_kernel::<T>(rows, factors.dtype().parts())
+        && (factors.entries() > 4 || factors.by_columns().is_some())
+        && fits_registers(rows, factors.dtype().parts())
 }
 
 pub fn run<T: Real>(mut sweep: Sweep) -> Result<()> {
@@ -41,11 +42,9 @@ impl<T: Real> Algebra for Matrices<T> {
 
     fn sweep(&self, carry: &mut States, tiles: &Tiles<Packed<T>>, _: &mut Lookahead) {
         let fresh = std::mem::take(&mut carry.fresh);
-        if self.course.backward {
-            packed::backward(&carry.tile(), tiles, self.transposed, self.course.exclusive);
-        } else {
-            packed::forward(&carry.tile(), tiles, self.transposed, self.course.exclusive, fresh);
-        }
+        let (transposed, exclusive) = (self.transposed, self.course.exclusive);
+        let pass = packed::Pass { states: &carry.tile(), tiles, transposed, exclusive };
+        if self.course.backward { pass.backward() } else { pass.forward(fresh) }
     }
 
     fn finish(&self, carry: &mut States, last: Tile<Packed<T>>) {
