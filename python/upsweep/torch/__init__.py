@@ -11,6 +11,7 @@ from torch import Tensor
 from .._generic.across import scan_across
 from .._generic.axes import Axes, Point
 from .._native import Scan
+from .._numpy import with_floats_converted
 from . import _autograd, _kernels, _xp
 from . import _operators as _operators
 from ._collective import Group
@@ -19,8 +20,8 @@ from ._tensors import INEXACT, PLAIN, are_plain, as_offsets, as_tensor, promote
 
 def forward(settings: Any, x: Any, b: Any, initial: Any, offsets: Any, across: Any, out: Any) -> Any:
     scan = Scan(*settings)
-    if type(x) is float and _are_ready(b, None, initial) and b.itemsize > 2 and b.is_cpu:
-        x = torch.scalar_tensor(x, dtype=torch.float64, device="cpu").to(b.dtype)  # a discount, the quick way
+    if type(x) is float or type(initial) is float:
+        x, b, initial = with_floats_converted((x, b, initial), _are_ready, _float_beside)
     if not _are_ready(x, b, initial):
         x, b, initial = promote(scan, (x, b, initial))
     if offsets is not None:
@@ -68,6 +69,15 @@ def _forward_into(scan: Scan, point: Point, across: Any, out: Any) -> Tensor:
     if out.shape != (shape := Axes(_xp, scan, point).form("output").shape):
         raise ValueError(f"out has shape {list(out.shape)}, but must have shape {list(shape)}")
     return out.copy_(_run(scan, point, across)[0])
+
+
+def _float_beside(value: float, tensor: Tensor) -> Any:
+    """Beside another device it is left to `promote`, which does not wait for that."""
+    return (
+        torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(tensor.dtype)
+        if tensor.is_cpu
+        else value
+    )
 
 
 def _are_ready(x: Any, b: Any, initial: Any) -> bool:
