@@ -28,12 +28,19 @@ Passes = dict[str, Callable[[], Any]]
 INTERFACES = {"upsweep NumPy": "numpy", "upsweep PyTorch": "torch", "upsweep JAX": "jax"}
 
 
+def as_tensor(array: Any) -> torch.Tensor:
+    is_bfloat16 = array.dtype == jax.numpy.bfloat16
+    return (
+        torch.from_numpy(array.view("int16")).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
+    )
+
+
 def passes(framework: str, fn: Callable[..., Any], inputs: list[Any], grad: Any) -> Passes:
     """`forward` returns the output, and `both` goes on to find every gradient and return the first."""
     if framework == "numpy":
         return {"forward": lambda: fn(*inputs)}
     if framework == "torch":
-        *plain, upstream = map(torch.from_numpy, [*inputs, grad])
+        *plain, upstream = map(as_tensor, [*inputs, grad])
         leaves = [x.detach().requires_grad_() for x in plain]
         return {
             "forward": lambda: fn(*plain),

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import peers
 from cases import Case
@@ -21,6 +22,7 @@ from timing import seconds
 
 NUMBERS = ["cumprod", "cumsum", "linear_scan", "logcumsumexp", "entropy"]
 MATRICES = ["cummatmul", "chain_matmul", "matrix_scan"]
+REAL = ["float32"] * 4 + ["float64"] * 2 + ["float16", "bfloat16"]
 LAYOUTS = {
     "by rows": np.asarray,
     "by columns": lambda x: x.copy("F"),
@@ -44,7 +46,7 @@ class Draw:
     def inputs(self) -> list[Any]:
         inputs = self.case.inputs(np.random.default_rng(0))
         if self.subnormal:
-            inputs[-1].reshape(-1)[::97] = np.finfo(inputs[-1].dtype).smallest_subnormal
+            inputs[-1].reshape(-1)[::97] = jnp.finfo(inputs[-1].dtype).smallest_subnormal
         return list(map(LAYOUTS[self.layout], inputs))
 
 
@@ -54,11 +56,7 @@ def draw(rng: np.random.Generator, most: int) -> Draw:
 
     op = str(rng.choice(NUMBERS + MATRICES))
     is_logits = op in ("logcumsumexp", "entropy")
-    dtype = str(
-        rng.choice(
-            ["float32"] * 3 + ["float64"] * 2 + ["float16"] + ["complex64", "complex128"] * (not is_logits)
-        )
-    )
+    dtype = str(rng.choice(REAL + ["complex64", "complex128"] * (not is_logits)))
     matrix = [up_to(300)] * 2 if op in MATRICES else []
     # Small calls are all alike, so large ones are drawn more often.
     room, outer = max(up_to(most), up_to(most), up_to(most)) / math.prod(matrix), []
