@@ -172,7 +172,7 @@ def _are_ready(x: Any, b: Any, initial: Any) -> bool:
 def with_floats_converted(
     inputs: Sequence[Any], are_ready: Callable[..., bool], convert: Callable[[float, Any], Any]
 ) -> Sequence[Any]:
-    """Some of `inputs` are floats. If the rest need no promotion, this is all of it, in a fifth of the time."""
+    """Some of `inputs` are floats. If the rest need no promotion, this does all of it, and sooner."""
     arrays = [value for value in inputs if value is not None and type(value) is not float]
     if not arrays or not are_ready(arrays[0], arrays[-1], None) or arrays[0].itemsize == 2:
         return inputs

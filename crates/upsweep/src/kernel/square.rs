@@ -45,7 +45,6 @@ pub(super) use with_square;
 #[derive(Clone, Copy)]
 pub struct Square<S, V, const D: usize, const P: usize>(pub [V; D], PhantomData<S>);
 
-#[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
 impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: usize> Square<S, V, D, P> {
     /// Real numbers in a row, and how many more a vector holds. So only the last row's would end outside the matrix.
     const ROW: usize = D * P;
@@ -66,6 +65,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 
     #[inline(always)]
     pub fn identity(simd: S) -> Self {
+        // Set element by element, it would make the compiler take every state apart.
         let mut matrix = Self::zero(simd);
         for row in 0..D {
             matrix.0[row] =
@@ -102,19 +102,14 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     }
 
     #[inline(always)]
-    pub fn transposed(self) -> Self {
+    pub fn transposed(mut self) -> Self {
         let mut rows = [splat(self.token(), 0.0); LONGEST_ROW];
-        for row in 0..D {
-            rows[row] = self.0[row];
-        }
+        rows[..D].copy_from_slice(&self.0);
         Self::swap_corners::<1>(&mut rows);
         Self::swap_corners::<2>(&mut rows);
         Self::swap_corners::<4>(&mut rows);
-        let mut matrix = self;
-        for row in 0..D {
-            matrix.0[row] = rows[row];
-        }
-        matrix
+        self.0.copy_from_slice(&rows[..D]);
+        self
     }
 
     /// In each block of twice so many numbers a side, swaps the upper right quarter with the lower left.

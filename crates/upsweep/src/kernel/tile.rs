@@ -292,31 +292,6 @@ impl<T: Real> Tile<'_, Across<T>> {
 }
 
 impl<T: Real> Tile<'_, Packed<T>> {
-    /// A vector of one matrix's numbers, from the `offset`th on.
-    #[inline(always)]
-    pub fn load<S: Simd, V: SimdBase<S, Element = T>>(
-        &self,
-        simd: S,
-        group: usize,
-        step: usize,
-        offset: usize,
-    ) -> V {
-        // SAFETY: the whole vector is checked to lie in the matrix.
-        unsafe { load(simd, self.address(group, step, offset..offset + V::LEN)) }
-    }
-
-    #[inline(always)]
-    pub fn store<S: Simd, V: SimdBase<S, Element = T>>(
-        &self,
-        group: usize,
-        step: usize,
-        offset: usize,
-        vector: V,
-    ) {
-        // SAFETY: the whole vector is checked to lie in the matrix.
-        unsafe { store(self.address(group, step, offset..offset + V::LEN), vector) }
-    }
-
     /// How many real numbers a matrix has.
     #[inline(always)]
     pub fn entries(&self) -> usize {
@@ -326,18 +301,10 @@ impl<T: Real> Tile<'_, Packed<T>> {
     /// A line of one matrix's numbers from the `offset`th on, with zeros past its end.
     #[inline(always)]
     pub fn load_line<S: Simd>(&self, simd: S, [group, step]: [usize; 2], offset: usize) -> T::Line<S> {
-        let len = T::LANES.min(self.entries() - offset);
+        let first = self.block.address([group, step, 0, 0, 0, 0]).cast::<T>().wrapping_add(offset);
+        prefetch_stream(first.cast(), self.block.axes()[Block::STEP].stride);
+        let left = self.entries().checked_sub(offset).expect("the offset is in the matrix");
         // SAFETY: so many numbers are checked to lie in the matrix.
-        unsafe { load_padded(simd, self.address(group, step, offset..offset + len).cast(), len, T::zero()) }
-    }
-
-    #[inline(always)]
-    fn address(&self, group: usize, step: usize, numbers: Range<usize>) -> *mut u8 {
-        let [groups, steps, rows, cols, parts, _] = *self.block.axes();
-        assert!(numbers.end <= rows.len * cols.len * parts.len);
-        let matrix = self.block.data().wrapping_offset(groups.offset(group) + steps.offset(step));
-        let address = matrix.wrapping_add(numbers.start * size_of::<T>());
-        prefetch_stream(address, steps.stride);
-        address
+        unsafe { load_padded(simd, first, T::LANES.min(left), T::zero()) }
     }
 }
