@@ -116,9 +116,9 @@ def model(a, b, discount, offsets):
     return upsweep.entropy(returns, 1).sum(-1) + products.sum((1, 2))
 
 
-def model_inputs(batch, steps):
+def model_inputs(batch, steps, dtype=None):
     torch.manual_seed(steps)
-    leaves = [torch.rand(batch, steps, 3, requires_grad=True) for _ in range(2)]
+    leaves = [torch.rand(batch, steps, 3, dtype=dtype, requires_grad=True) for _ in range(2)]
     return leaves, {"discount": 1 - 1 / steps, "offsets": torch.tensor([0, *range(2, batch + 1), steps])}
 
 
@@ -126,7 +126,8 @@ def test_one_compilation_serves_every_size():
     counter = CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
     for shape in [(4, 9), (5, 11), (7, 40)]:
-        leaves, options = model_inputs(*shape)
+        # Inductor rounds the other operations its own way, which in float32 shows where gradients cancel.
+        leaves, options = model_inputs(*shape, torch.float64)
         options["discount"] = torch.tensor(options["discount"])
         assert_close(
             both_passes(partial(compiled, **options), leaves), both_passes(partial(model, **options), leaves)
