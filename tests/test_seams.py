@@ -91,6 +91,17 @@ def test_products_that_come_back_within_a_span(simd_level, dtype, power):
         np.testing.assert_array_equal(upsweep.cumprod(np.ldexp(1.0, powers).astype(dtype)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("factor", [0.5, 0.9, 1, 2])
+@pytest.mark.parametrize("wild", [np.inf, -np.inf, np.nan])
+def test_infinity_after_any_decay_or_growth(simd_level, dtype, factor, wild):
+    x = np.full(2500, factor, dtype)
+    x[2100] = wild
+    y = upsweep.cumprod(x)
+    np.testing.assert_array_equal(y[2100:], wild)
+    assert not np.isnan(y[:2100]).any()
+
+
 # Their rows fill part of one vector, whose loads and stores overlap the next row.
 SHORT_ROWS = pytest.mark.parametrize(
     ("size", "dtype"),

@@ -118,6 +118,7 @@ unsafe fn convert<A: Copy + Default, B: Copy + Default>(
     }
     let (mut source, mut target) = ([A::default(); STAGE], [B::default(); STAGE]);
     let crossed = size_of::<A>() == 2 && outer.from == 2;
+    // A piece is as many whole lines wide as fill the stage.
     let width = inner.len.min((STAGE / outer.len / 16).max(1) * 16);
     for plane in 0..planes.len {
         for j in (0..inner.len).step_by(width) {

@@ -62,7 +62,7 @@ impl<S: Simd> Magnitudes<f64x8<S>> {
 }
 
 /// The sum of `|log₂|` over the magnitudes that were included, but for zero and NaN. It bounds every product of
-/// some of them.
+/// some of them. An infinite `f32` counts as 128, which bounds nothing.
 #[derive(Clone, Copy)]
 pub struct Octaves<S: Simd, T>(i32x16<S>, PhantomData<T>);
 
@@ -81,17 +81,19 @@ impl<S: Simd, T: Real> Octaves<S, T> {
         let (magnitude, one) = (line.abs(), splat::<S, T::Line<S>>(line.token(), 1.0));
         let counted = magnitude.simd_gt(T::zero()).select(magnitude, one);
         let distance = (counted.bitcast::<i32x16<S>>() - one.bitcast::<i32x16<S>>()).abs();
-        self.0 += distance >> (if T::HALVES == 2 { 23 } else { 20 } - Self::FRACTION);
+        let octave = if T::HALVES == 2 { 23 } else { 20 };
+        self.0 += distance >> (octave - Self::FRACTION);
     }
 
-    /// Whether it is at most `limit`, for up to 256 numbers. Each is taken up to 0.09 too low, or if it is a subnormal
-    /// `f32`, up to 23 in 149.
+    /// Whether it is surely at most `limit`, for up to 256 numbers.
     #[inline(always)]
     pub fn are_within(self, limit: i64) -> bool {
         let sum = match T::HALVES {
             2 => self.0.reduce_sum().into(),
             _ => (self.0.bitcast::<u64x8<S>>() >> 32).reduce_sum() as i64,
         };
-        sum <= ((limit - 24) * 126 / 149) << Self::FRACTION
+        // Straight lines and rounding lose up to 0.094 of each term. A subnormal `f32` counts from 126, but is up to 149.
+        let (lost, counted, actual) = (24, 126, 149);
+        sum <= ((limit - lost) * counted / actual) << Self::FRACTION
     }
 }

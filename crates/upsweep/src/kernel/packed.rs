@@ -131,10 +131,13 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             for step in 0..tiles.steps {
                 let (starts, out) = (marks.is_some_and(|marks| marks.starts(step)), out.at(step));
                 if starts {
-                    std::mem::replace(&mut s, self).store(out);
+                    // The prefix is the identity, and nothing passes to the sequence before.
+                    s.store(out);
+                    s = Self(Square::zero(simd));
                 } else {
                     let gradient = s.0.transposed().after(prefixes.at(step), !TRANSPOSED, Conjugate::Left);
                     let next = s.0.after(factors.at(step), TRANSPOSED, Conjugate::Left);
+                    // What follows the rows is checked too. At worst that costs a needless rescue.
                     if (gradient.total() + next.total()).is_finite().all_true() {
                         if TRANSPOSED { gradient.transposed() } else { gradient }.store(out);
                         s = Self(next);

@@ -46,8 +46,9 @@ pub(super) use with_square;
 pub struct Square<S, V, const D: usize, const P: usize>(pub [V; D], PhantomData<S>);
 
 impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: usize> Square<S, V, D, P> {
-    /// Real numbers in a row, and how many more a vector holds. So only the last row's would end outside the matrix.
+    /// Real numbers in a row.
     const ROW: usize = D * P;
+    /// How many more a vector holds. It is a row at most, so only the last row's vector would leave the matrix.
     const SPARE: usize = {
         assert!(Self::ROW <= V::LEN && V::LEN <= 2 * Self::ROW);
         V::LEN - Self::ROW

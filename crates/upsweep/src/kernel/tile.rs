@@ -57,6 +57,7 @@ impl<T: Real, const P: usize> Layout for Across<T, P> {
 
     fn fits(axes: &[Axis; 6]) -> bool {
         let [_, steps, rows, cols, parts, lanes] = *axes;
+        // A single step may be a state, which is read as a whole line.
         (rows.len, cols.len, parts.len, lanes.len) == (1, 1, P, Self::WIDTH)
             && (lanes.stride == (LINE / Self::WIDTH) as isize || (Self::MAY_LIE_APART && steps.len > 1))
     }

@@ -24,8 +24,8 @@ pub fn room<T: Real>(size: usize, parts: usize) -> [usize; 3] {
     [2, (size * parts).next_multiple_of(T::LANES) / parts, parts]
 }
 
-/// Either pass. Factors and their gradients are given as their transposes if `transposed`.
-pub fn sweep<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, course: Course, transposed: bool) {
+/// Either pass. Factors and their gradients are given as their transposes if they lie `by_columns`.
+pub fn sweep<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, course: Course, by_columns: bool) {
     let (size, parts) = (tiles.factors().len(Block::COL), tiles.factors().len(Block::PART));
     let has = |tile: &Tile<Packed<T>>, steps, [rows, cols, parts]: [usize; 3]| {
         (0..5).all(|axis| tile.len(axis) == [tiles.groups, steps, rows, cols, parts][axis])
@@ -54,15 +54,15 @@ pub fn sweep<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, course:
         };
     }
     macro_rules! run {
-        ($backward:literal, $transposed:literal) => {
+        ($backward:literal, $by_columns:literal) => {
             with_rows!(simd, rows => {
                 let course = Course { backward: $backward, ..course };
                 // SAFETY: the shapes were checked, and `rows` has them.
-                unsafe { Kernel { simd, rows, course }.run(state, tiles, $transposed != $backward) }
+                unsafe { Kernel { simd, rows, course }.run(state, tiles, $by_columns != $backward) }
             })
         };
     }
-    match (course.backward, transposed) {
+    match (course.backward, by_columns) {
         (false, false) => run!(false, false),
         (false, true) => run!(false, true),
         (true, false) => run!(true, false),
@@ -87,7 +87,7 @@ trait Rows<S: Simd, T: Real>: Copy {
         self,
         s: *const T,
         matrix: *const T,
-        how: [bool; 2],
+        transposed_and_backward: [bool; 2],
         piece: Piece,
         later: &mut Lines,
     ) -> Self::Vector;

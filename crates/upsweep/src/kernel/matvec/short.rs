@@ -42,7 +42,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 
     #[inline(always)]
     unsafe fn outer(
-        mut self,
+        self,
         to: *mut T,
         [weights, row]: [*const T; 2],
         conjugate: Conjugate,
@@ -51,10 +51,11 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     ) {
         fetch::<S, V>(&mut later, D);
         let row: V = padded(self.token(), row, Piece { first: 0, len: D * P });
+        let mut product = Self::zero(self.token());
         for index in 0..if live { D } else { 0 } {
             let (re, im) = (row * *weights.add(index * P), row * *weights.add(index * P + P - 1));
-            self.0[index] = if P == 1 { re } else { conjugate.join(re, im) };
+            product.0[index] = if P == 1 { re } else { conjugate.join(re, im) };
         }
-        self.store(Stored::from_raw(to));
+        product.store(Stored::from_raw(to));
     }
 }

@@ -27,6 +27,7 @@ struct Carry {
     value: f64,
     apart: i64,
     /// Two factors reach any exponent that can matter, and the first leaves the range only if both do.
+    /// Below the normal range they are zero.
     powers: [f64; 2],
 }
 
@@ -135,8 +136,8 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         lines: &mut SpanLines<S, T>,
     ) -> Option<Carry> {
         let (simd, runs) = (self.simd, self.runs);
-        // A zero does not drop an infinity or NaN, as the start of a sequence must.
-        if !self.are_tame::<RESTARTS>(span) || (RESTARTS && !y.value.is_finite()) {
+        // Infinity and NaN must not meet the zero that starts a sequence, or one that stands for a very small power.
+        if !self.are_tame(span, RESTARTS || y.apart != 0) || (RESTARTS && !y.value.is_finite()) {
             return None;
         }
         // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
@@ -165,9 +166,9 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         })
     }
 
-    /// Whether the factors of a span are tame and, if they must be, `FINITE`.
+    /// Whether the factors of a span are tame and, if they must be, `finite`.
     #[inline(always)]
-    fn are_tame<const FINITE: bool>(self, span: &Range<usize>) -> bool {
+    fn are_tame(self, span: &Range<usize>, finite: bool) -> bool {
         let Self { simd, runs, .. } = self;
         let (mut octaves, mut poison) = (Octaves::<S, T>::new(simd), splat::<S, T::Line<S>>(simd, 0.0));
         runs.inspect::<S>(
@@ -180,7 +181,7 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
                 poison = line.mul_add(T::zero(), poison);
             },
         );
-        octaves.are_within(REACH) && !(FINITE && poison.is_nan().any_true())
+        octaves.are_within(REACH) && !(finite && poison.is_nan().any_true())
     }
 
     /// Whether the factors of a span are all from +0 to 1. Only those have bits up to that of 1.

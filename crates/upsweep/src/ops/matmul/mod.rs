@@ -21,6 +21,10 @@ use crate::layout::{Job, Role, Schedule, Sweep};
 const SMALL_BYTES: usize = 200;
 const SMALL_BYTES_ALONE: usize = 300;
 
+/// A state of one row is quicker in tiles only up to this size, and so many bytes.
+const TILED_ROW: usize = 3;
+const TILED_ROW_BYTES: usize = 16;
+
 /// So many steps for each number of a factor repay the room that chunks of time take.
 const STEPS_WORTH_SPLITTING: usize = 100;
 
@@ -32,9 +36,10 @@ pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
     let is_small = rows.max(size) * size * parts * size_of::<T>()
         <= if lanes == 1 { SMALL_BYTES_ALONE } else { SMALL_BYTES };
     let tiles = size <= small::largest(parts) && rows <= 16 && is_small && (fills_vectors || size == 1);
+    let is_short = size <= TILED_ROW && size * parts * size_of::<T>() <= TILED_ROW_BYTES;
     if !sweep.course.affine && streamed::suits(factors, rows) {
         streamed::run::<T>(sweep)
-    } else if rows == 1 && (!tiles || size > 3 || size * parts * size_of::<T>() > 16 || sweep.restarts()) {
+    } else if rows == 1 && (!tiles || !is_short || sweep.restarts()) {
         vector::run::<T>(sweep)
     } else if tiles {
         tiled::run::<T>(&sweep, schedule)
