@@ -107,3 +107,10 @@ def test_gradients_accumulate():
     for _ in range(3):
         upsweep.cumprod(x)[-1].backward()
     assert x.grad.unique().item() == 3
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("initial", [None, 0.1])
+def test_a_strided_nested_tensor_is_named_as_the_cause(initial):
+    with pytest.raises(TypeError, match="x is a nested tensor"):
+        upsweep.cumsum(torch.nested.nested_tensor([torch.ones(3, 2)] * 2), 0, initial=initial)

@@ -34,16 +34,16 @@ def forward(
     """`x` is the first input, and `b` the second of a recurrence."""
     lead = b if type(x) is float and b is not None else x
     kind: type = type(lead)
-    is_one_kind = (type(b) is kind or type(b) in _PLAIN) and (
+    lead_decides = (type(b) is kind or type(b) in _PLAIN) and (
         type(initial) is kind or type(initial) in _PLAIN
     )
-    if kind is ndarray and is_one_kind and (offsets is None or type(offsets) is ndarray):
+    if kind is ndarray and lead_decides and (offsets is None or type(offsets) is ndarray):
         return _numpy.forward(settings, x, b, initial, offsets, across, out)
     if is_compiling() and _holds_tensor([x, b, initial]):
         from .torch import _traced
 
         return _traced.forward(settings, x, b, initial, offsets, across, out)
-    run = FORWARD.get(kind) if is_one_kind else None
+    run = FORWARD.get(kind) if lead_decides else None
     if run is None:
         name = framework(x, b, initial) or (_holds_tracer(offsets) and "jax") or "_numpy"
         run = _module(name).forward

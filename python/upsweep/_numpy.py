@@ -174,6 +174,7 @@ def with_floats_converted(
 ) -> Sequence[Any]:
     """Some of `inputs` are floats. If the rest need no promotion, this does all of it, and sooner."""
     arrays = [value for value in inputs if value is not None and type(value) is not float]
+    # Two arrays are left at most. Beside half precision, a float does not take their type.
     if not arrays or not are_ready(arrays[0], arrays[-1], None) or arrays[0].itemsize == 2:
         return inputs
     return [convert(value, arrays[0]) if type(value) is float else value for value in inputs]

@@ -86,7 +86,12 @@ def _are_ready(x: Any, b: Any, initial: Any) -> bool:
 
 
 def _is_ready(value: Any) -> bool:
-    return type(value) in PLAIN and value.dtype in INEXACT and value.layout is torch.strided
+    return (
+        type(value) in PLAIN
+        and value.dtype in INEXACT
+        and value.layout is torch.strided
+        and not value.is_nested
+    )
 
 
 def _are_alike(x: Tensor, other: Any) -> bool:
