@@ -260,6 +260,18 @@ fn opaque<M>(matrix: M, is_wide: bool) -> M {
     if is_wide { std::hint::black_box(matrix) } else { matrix }
 }
 
+/// The product of `number`, which has `P` parts, with each number of `row`.
+#[inline(always)]
+unsafe fn times_number<S: Simd, V: SimdFloat<S, Element: Real>, const P: usize>(
+    row: V,
+    number: *const V::Element,
+    conjugate: Conjugate,
+) -> V {
+    // SAFETY: the caller's: it is a number of a state.
+    let (re, im) = unsafe { (V::splat(row.token(), *number), V::splat(row.token(), *number.add(P - 1))) };
+    if P == 1 { re * row } else { conjugate.join(re * row, im * row) }
+}
+
 /// Asks for as much of a later matrix as so many vectors hold.
 #[inline(always)]
 fn fetch<S: Simd, V: SimdBase<S>>(later: &mut Lines, vectors: usize) {

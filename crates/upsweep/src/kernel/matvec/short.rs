@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Rows, fetch, padded};
+use super::{Rows, fetch, padded, times_number};
 use crate::kernel::complex::Conjugate;
 use crate::kernel::lookahead::Lines;
 use crate::kernel::square::{Square, Stored};
@@ -53,8 +53,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
         let row: V = padded(self.token(), row, Piece { first: 0, len: D * P });
         let mut product = Self::zero(self.token());
         for index in 0..if live { D } else { 0 } {
-            let (re, im) = (row * *weights.add(index * P), row * *weights.add(index * P + P - 1));
-            product.0[index] = if P == 1 { re } else { conjugate.join(re, im) };
+            product.0[index] = times_number::<S, V, P>(row, weights.add(index * P), conjugate);
         }
         product.store(Stored::from_raw(to));
     }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 
-use super::{Rows, fetch, load_piece, padded, store_piece};
+use super::{Rows, fetch, load_piece, padded, store_piece, times_number};
 use crate::kernel::complex::{Conjugate, conjugated, swapped};
 use crate::kernel::lookahead::Lines;
 use crate::kernel::square::alternate_runs;
@@ -69,12 +69,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize> Rows<S, T> 
                         for k in 0..4 {
                             if k < rows.len {
                                 let r = rows.first + k;
-                                let [re, im] = [
-                                    V::splat(self.simd, *weights.add(r * P)),
-                                    V::splat(self.simd, *weights.add(r * P + P - 1)),
-                                ];
-                                let product =
-                                    if P == 1 { re * row } else { conjugate.join(re * row, im * row) };
+                                let product = times_number::<S, V, P>(row, weights.add(r * P), conjugate);
                                 store_piece::<S, V>(
                                     to.add(r * P * self.size),
                                     piece,
