@@ -8,16 +8,19 @@ plus what an empty call of ours costs, over our time.
 
 import math
 import statistics
+import subprocess
 import sys
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import peers
 from cases import Case
-from run import INTERFACES, our_passes, passes
+from run import our_passes, passes
 from timing import seconds
 
 NUMBERS = ["cumprod", "cumsum", "linear_scan", "logcumsumexp", "entropy"]
@@ -28,6 +31,11 @@ LAYOUTS = {
     "by columns": lambda x: x.copy("F"),
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2] if x.ndim else x,
 }
+COLUMNS = ["NumPy", "PyTorch", "JAX", "Rust", "Burn"]
+PASSES = ["forward", "both"]
+
+# Seconds, by interface and pass.
+Times = dict[tuple[str, str], float]
 
 briefly = partial(seconds, pause=0.02, budget=0.015)
 
@@ -73,43 +81,69 @@ def draw(rng: np.random.Generator, most: int) -> Draw:
     return Draw(case, str(rng.choice(list(LAYOUTS), p=[0.7, 0.2, 0.1])), rng.random() < 0.1, options)
 
 
-def ours(draw: Draw) -> tuple[list[Any], Any, dict[str, Any]]:
-    inputs, options = draw.inputs(), dict.fromkeys(draw.options, True)
-    return inputs, *our_passes(draw.case, inputs, np.random.default_rng(0), **options)
+@cache
+def rust() -> subprocess.Popen[bytes]:
+    """The program that times the Rust interface and Burn's. It ends when its input does."""
+    command = ["cargo", "bench", "--locked", "--quiet", "-p", "upsweep-burn", "--bench", "sweep"]
+    return subprocess.Popen(command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def rust_seconds(draw: Draw, arrays: list[Any]) -> list[float]:
+    requests, answers, case = rust().stdin, rust().stdout, draw.case
+    assert requests and answers
+    fields = [case.op, case.dtype, str(case.axis), draw.layout, " ".join(draw.options)]
+    requests.write(";".join(fields + [" ".join(map(str, x.shape)) for x in arrays]).encode() + b"\n")
+    requests.writelines(x.tobytes() for x in arrays)
+    requests.flush()
+    answer = answers.readline()
+    assert answer, f"the Rust side failed on {draw}"
+    return list(map(float, answer.split()))
+
+
+def our_seconds(draw: Draw, inputs: list[Any]) -> tuple[Any, Times]:
+    """An upstream gradient, and our times. Burn has no complex numbers or logits."""
+    grad, runs = our_passes(draw.case, inputs, np.random.default_rng(0), **dict.fromkeys(draw.options, True))
+    times = {
+        (name.removeprefix("upsweep "), which): min(briefly(run[which]) for _ in range(2))
+        for name, run in runs.items()
+        for which in PASSES
+    }
+    return grad, times | dict(
+        zip(product(["Rust", "Burn"], PASSES), rust_seconds(draw, [*inputs, grad]), strict=False)
+    )
 
 
 @cache
-def empty_call(interface: str, which: str) -> float:
-    return briefly(ours(Draw(Case("linear_scan", (1,), 0)))[2][interface][which])
+def empty_call() -> Times:
+    draw = Draw(Case("linear_scan", (1,), 0))
+    return our_seconds(draw, draw.inputs())[1]
 
 
-def measure(draw: Draw) -> list[tuple[list[float], str]]:
+def measure(draw: Draw) -> list[tuple[dict[str, float], str]]:
     """For each pass, the ratio through each interface, and the rest of its row."""
-    (inputs, grad, runs), case = ours(draw), draw.case
+    inputs, case = draw.inputs(), draw.case
+    grad, times = our_seconds(draw, inputs)
     field = peers.for_case(case.op, case.shape, case.axis, compiled=False)
     theirs = {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
     rows = []
-    for which in ("forward", "both"):
+    for which in PASSES:
         best, peer = min((briefly(run[which]), name) for name, run in theirs.items() if which in run)
-        times = [min(briefly(runs[name][which]) for _ in range(2)) for name in INTERFACES]
-        ratios = [
-            (best + empty_call(name, which)) / time for name, time in zip(INTERFACES, times, strict=True)
-        ]
+        ratios = {key[0]: (best + empty_call()[key]) / time for key, time in times.items() if key[1] == which}
         rows.append((ratios, f"{draw} | {which} | {peer} | {best * 1e3:.3g}"))
     return rows
 
 
 def main(seed: int = 0, count: int = 300, most: int = 1 << 22) -> None:
     rng = np.random.default_rng(seed)
-    rows = sorted(
-        (row for _ in range(count) for row in measure(draw(rng, most))), key=lambda row: min(row[0])
-    )
-    print("| case | passes | fastest peer | its ms | NumPy | PyTorch | JAX |\n|---|---|---|--:|--:|--:|--:|")
-    for ratios, description in rows:
-        print(f"| {description} | {' | '.join(f'{ratio:.2f}×' for ratio in ratios)} |")
-    for name, column in zip(INTERFACES, zip(*(row[0] for row in rows), strict=True), strict=True):
-        mean, slower = statistics.geometric_mean(column), sum(ratio < 1 for ratio in column)
-        print(f"{name}: geometric mean {mean:.1f}×, slower in {slower} of {len(rows)}")
+    rows = [row for _ in range(count) for row in measure(draw(rng, most))]
+    print(f"| case | passes | fastest peer | its ms | {' | '.join(COLUMNS)} |\n|---|---|---|{'--:|' * 6}")
+    for ratios, description in sorted(rows, key=lambda row: min(row[0].values())):
+        cells = (f"{ratios[name]:.2f}×" if name in ratios else "" for name in COLUMNS)
+        print(f"| {description} | {' | '.join(cells)} |")
+    for name in COLUMNS:
+        if column := [ratios[name] for ratios, _ in rows if name in ratios]:
+            mean, slower = statistics.geometric_mean(column), sum(ratio < 1 for ratio in column)
+            print(f"{name}: geometric mean {mean:.1f}×, slower in {slower} of {len(column)}")
 
 
 if __name__ == "__main__":

@@ -147,3 +147,17 @@ def test_short_rows_that_nothing_uses_may_hold_anything(
         found = getattr(upsweep.backward, op)(grad, *inputs, output=output, axis=1)
         for got, wanted in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
             case.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "cummatmul", "chain_matmul"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_one_step_is_its_own_result(rng, op, dtype, order):
+    x = normal(rng, (5, 1, 3, 3, 3), dtype).astype(dtype, order=order)
+    x[2, 0, 1, 0, 2] = np.inf
+    options = {"axis": 1, "reverse": True} | ({"side": "left"} if "mat" in op else {})
+    y = getattr(upsweep, op)(x, **options)
+    np.testing.assert_array_equal(y, x[:, 0] if op == "chain_matmul" else x)
+    grad = normal(rng, y.shape, dtype).astype(dtype)
+    np.testing.assert_array_equal(getattr(upsweep.backward, op)(grad, x, **options), grad.reshape(x.shape))
+    np.testing.assert_array_equal(getattr(upsweep, op)(x, out=x.reshape(y.shape), **options), y)

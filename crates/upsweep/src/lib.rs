@@ -58,6 +58,7 @@ pub mod raw {
     pub use crate::algebra::DType;
     pub use crate::layout::{
         Array, Axis, Family, Form, Inputs, Lanes, Operands, Operation, Options, Outline, Role, Shape,
+        ask_for_huge_pages,
     };
     pub use crate::ops::Call;
 }

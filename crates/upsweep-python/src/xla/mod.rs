@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use upsweep::raw::{Array, Axis, Call, DType, Form, Options};
+use upsweep::raw::{Array, Axis, Call, DType, Form, Options, ask_for_huge_pages};
 use upsweep_gpu::cuda::Device;
 
 use crate::cuda::Planner;
@@ -99,20 +99,6 @@ fn view<'a>(Operand { form, data, is_result }: Operand) -> Array<'a> {
     let axes = form.axes.iter().map(|axis| Axis::new(axis.len, axis.stride * size.cast_signed()));
     // SAFETY: the buffer has that form, and is ours until the handler returns.
     unsafe { Array::from_raw(data, form.dtype, axes, is_result) }
-}
-
-/// XLA's results are fresh memory, whose faults in small pages cost more than the scan. NumPy asks the same of its own.
-fn ask_for_huge_pages(data: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = data.align_offset(HUGE_PAGE);
-    let len = bytes.saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
-    if len > 0 {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the range lies in the buffer, and the advice changes none of its contents.
-        unsafe {
-            libc::madvise(data.add(start).cast(), len, libc::MADV_HUGEPAGE)
-        };
-    }
 }
 
 fn on_cuda(frame: &Frame, scan: &Scan, slots: Slots) -> Outcome {

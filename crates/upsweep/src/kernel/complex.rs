@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::shuffles::exchanged;
 use super::vector::Real;
 
 /// Which factor of a complex product is conjugated.
@@ -32,15 +33,14 @@ pub fn conjugated<S: Simd, V: SimdFloat<S, Element: Real>>(numbers: V) -> V {
 
 #[inline(always)]
 pub fn swapped<S: Simd, V: SimdFloat<S, Element: Real>>(numbers: V) -> V {
-    picked(numbers, [1, 0])
+    exchanged(numbers, 1)
 }
 
-/// The given parts of each number.
+/// One part of each number, twice.
 #[inline(always)]
-pub fn picked<S: Simd, V: SimdFloat<S, Element: Real>>(numbers: V, parts: [usize; 2]) -> V {
+pub fn picked<S: Simd, V: SimdFloat<S, Element: Real>>(numbers: V, part: usize) -> V {
     let size = size_of::<V::Element>();
-    let source =
-        |byte: usize| (byte / (2 * size) * 2 * size + parts[byte / size % 2] * size + byte % size) as u8 % 16;
+    let source = |byte: usize| (byte / (2 * size) * 2 * size + part * size + byte % size) as u8 % 16;
     numbers.swizzle_dyn_within_blocks(V::ByteVector::from_fn(numbers.token(), source))
 }
 

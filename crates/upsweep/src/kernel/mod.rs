@@ -20,6 +20,7 @@ pub mod numbers;
 pub mod packed;
 mod runs;
 pub mod scaled;
+mod shuffles;
 mod simd;
 pub mod small;
 mod specialize;

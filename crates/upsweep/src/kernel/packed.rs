@@ -99,15 +99,16 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             let mut y = Self::load(simd, state);
             for step in 0..tiles.steps {
                 let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
-                let (a, mut before) = (factors.at(step), y);
-                if let (true, None) = (starts, seeds) {
-                    (before, y) = (Self(Square::identity(simd)), Self::load(simd, a));
-                } else {
-                    if let (true, Some(seeds)) = (starts, seeds) {
-                        before = Self::load(simd, seeds.at(step));
-                    }
-                    y = Self(before.0.after(a, !TRANSPOSED, Conjugate::Neither));
-                }
+                let a = factors.at(step);
+                let before = match seeds {
+                    _ if !starts => y,
+                    Some(seeds) => Self::load(simd, seeds.at(step)),
+                    None => Self(Square::identity(simd)),
+                };
+                y = match seeds {
+                    None if starts => Self::load(simd, a),
+                    _ => Self(before.0.after(a, !TRANSPOSED, Conjugate::Neither)),
+                };
                 if let Some(out) = out {
                     if exclusive { before } else { y }.store(out.at(step));
                 }

@@ -9,6 +9,7 @@ use fearless_simd::prelude::*;
 
 use super::complex::Conjugate;
 use super::lookahead::{onward, prefetch};
+use super::shuffles::{slid, transpose};
 use super::vector::{Real, load, splat, store};
 use super::{Packed, Tile};
 use crate::layout::{Axis, LINE};
@@ -106,24 +107,9 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
     pub fn transposed(mut self) -> Self {
         let mut rows = [splat(self.token(), 0.0); LONGEST_ROW];
         rows[..D].copy_from_slice(&self.0);
-        Self::swap_corners::<1>(&mut rows);
-        Self::swap_corners::<2>(&mut rows);
-        Self::swap_corners::<4>(&mut rows);
+        transpose::<S, V, _>(&mut rows, D, P);
         self.0.copy_from_slice(&rows[..D]);
         self
-    }
-
-    /// In each block of twice so many numbers a side, swaps the upper right quarter with the lower left.
-    #[inline(always)]
-    fn swap_corners<const SIDE: usize>(rows: &mut [V; LONGEST_ROW]) {
-        let width = SIDE * P;
-        let is_left = alternate_runs::<S, V>(rows[0].token(), width);
-        for pair in 0..if SIDE < D { V::LEN / P / 2 } else { 0 } {
-            let upper = pair / SIDE * 2 * SIDE + pair % SIDE;
-            let (a, b) = (rows[upper], rows[upper + SIDE]);
-            (rows[upper], rows[upper + SIDE]) =
-                (is_left.select(a, exchanged(b, width)), is_left.select(exchanged(a, width), b));
-        }
     }
 
     #[inline(always)]
@@ -176,41 +162,6 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             _ => sums[0],
         }
     }
-}
-
-/// The vector that starts a constant number of elements into `first`, and runs on into `second`.
-/// Picked one by one, they would be moved one by one.
-#[inline(always)]
-fn slid<S: Simd, V: SimdBase<S>>(first: V, second: V, by: usize) -> V {
-    match by {
-        0 => first,
-        1 => first.slide::<1>(second),
-        2 => first.slide::<2>(second),
-        3 => first.slide::<3>(second),
-        4 => first.slide::<4>(second),
-        5 => first.slide::<5>(second),
-        6 => first.slide::<6>(second),
-        7 => first.slide::<7>(second),
-        _ => second,
-    }
-}
-
-/// Each run of a constant `width` of elements, in the place of its neighbour.
-#[inline(always)]
-fn exchanged<S: Simd, V: SimdFloat<S>>(vector: V, width: usize) -> V {
-    let bytes = width * size_of::<V::Element>();
-    if bytes < 16 {
-        let source = |byte: usize| (byte ^ bytes) as u8 % 16;
-        return vector.swizzle_dyn_within_blocks(V::ByteVector::from_fn(vector.token(), source));
-    }
-    let is_left = alternate_runs::<S, V>(vector.token(), width);
-    is_left.select(slid(vector, vector, width), slid(vector, vector, V::LEN - width))
-}
-
-/// Selects the first of each two runs of `width` elements.
-#[inline(always)]
-pub fn alternate_runs<S: Simd, V: SimdBase<S>>(simd: S, width: usize) -> V::Mask {
-    V::Mask::from_bitmask(simd, u64::MAX / ((1 << width) + 1))
 }
 
 /// One matrix of a [`Packed`] tile.

@@ -4,12 +4,10 @@ use fearless_simd::prelude::*;
 
 use super::lookahead::prefetch;
 use super::moves::{Ends, Move};
+use super::shuffles;
 use super::simd::vectorized;
 use super::vector::{Real, load, load_start, store, store_first, store_start};
 use crate::layout::LINE;
-
-/// A loop over fewer elements costs more to start than to run.
-const SHORTEST_LOOP: usize = 9;
 
 /// Moves `planes` planes of `size`-byte elements. `inner` has the destination's smallest stride.
 ///
@@ -40,8 +38,7 @@ pub unsafe fn move_planes(ends: Ends, [planes, outer, inner]: [Move; 3], size: u
 
 #[inline(never)]
 unsafe fn singly<const SIZE: usize>(ends: Ends, planes: Move, outer: Move, inner: Move) {
-    let (outer, inner) =
-        if inner.len < outer.len.min(SHORTEST_LOOP) { (inner, outer) } else { (outer, inner) };
+    let (outer, inner) = if inner.len < 4 { (inner, outer) } else { (outer, inner) };
     for plane in 0..planes.len {
         for i in 0..outer.len {
             for j in 0..inner.len {
@@ -154,7 +151,7 @@ unsafe fn transpose<S: Simd, T: Real>(simd: S, ends: Ends, planes: Move, outer: 
 /// Transposes in registers, `read` by `written` elements at a time: constants, up to the length of a vector.
 /// The last square overlaps its neighbour.
 #[inline(always)]
-unsafe fn squares<S: Simd, V: SimdBase<S>>(
+unsafe fn squares<S: Simd, V: SimdFloat<S>>(
     simd: S,
     ends: Ends,
     [planes, outer, inner]: [Move; 3],
@@ -177,7 +174,7 @@ unsafe fn squares<S: Simd, V: SimdBase<S>>(
                     // SAFETY: `read` elements follow in this row of the source.
                     unsafe { to.copy_from_nonoverlapping(square.along(inner.0, k).from, read * size) };
                 }
-                shuffle::<S, V, 16, true>(&mut vectors, V::LEN);
+                shuffles::transpose(&mut vectors, V::LEN, 1);
                 for (k, vector) in vectors[..read].iter().enumerate() {
                     let from = vector.as_slice().as_ptr().cast::<u8>();
                     // SAFETY: `written` elements follow in this row of the destination.
@@ -208,7 +205,7 @@ unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
                 // SAFETY: a vector's worth of tuples follows.
                 *vector = unsafe { load(simd, ends.along(members, k).from) };
             }
-            shuffle::<S, V, N, ZIP>(&mut vectors, N);
+            riffle::<S, V, N, ZIP>(&mut vectors);
             for (k, &vector) in vectors.iter().enumerate() {
                 // SAFETY: a vector's worth of tuples follows.
                 unsafe { store(ends.along(members, k).to, vector) };
@@ -217,16 +214,16 @@ unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
     }
 }
 
-/// Riffles the first `n` vectors log₂ n times, which turns rows into tuples; or the inverse.
+/// Riffles `N` vectors log₂ N times, which turns rows into tuples; or the inverse.
 #[inline(always)]
-pub fn shuffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N], n: usize) {
-    for _ in 0..n.ilog2() {
+fn riffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N]) {
+    for _ in 0..N.ilog2() {
         let old = *vectors;
-        for i in 0..n / 2 {
+        for i in 0..N / 2 {
             if ZIP {
-                (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + n / 2]);
+                (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + N / 2]);
             } else {
-                (vectors[i], vectors[i + n / 2]) = old[2 * i].deinterleave(old[2 * i + 1]);
+                (vectors[i], vectors[i + N / 2]) = old[2 * i].deinterleave(old[2 * i + 1]);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use smallvec::SmallVec;
 
-use super::{Axis, Operand, Shape, TIME};
+use super::{Axis, Operand, Shape, TIME, ask_for_huge_pages};
 use crate::algebra::DType;
 use crate::error::{Error, Result};
 
@@ -80,6 +80,8 @@ impl Buffer {
         self.reuse(lines);
         let missing = lines.saturating_sub(self.0.len());
         self.0.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { shape: shape.to_vec() })?;
+        let room = self.0.spare_capacity_mut();
+        ask_for_huge_pages(room.as_mut_ptr().cast(), missing * LINE);
         Ok(self.grown(lines))
     }
 }

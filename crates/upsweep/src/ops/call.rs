@@ -1,7 +1,7 @@
 //! A checked call, for any element type. Its overlaps are resolved here, and its sums begun and ended.
 
 use super::method::Method;
-use super::{SCRATCH_BUDGET, expect_memory, ragged};
+use super::{SCRATCH_BUDGET, expect_memory, ragged, single};
 use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::{DefaultFloatMode, clear, copy_operand, sum_into};
@@ -135,10 +135,15 @@ impl<'a> Call<'a> {
             sequences = None;
         }
         let Checked { operation, options, dtype, .. } = &self.0;
-        if job.state().1 >= SMALLEST_SHARED_FACTOR && Family::of(*operation, options) == Family::Linear {
+        let family = Family::of(*operation, options);
+        if family == Family::Linear && sequences.is_none() && single::is_copy(&job) {
+            single::copy(&job);
+            return Ok(());
+        }
+        if family == Family::Linear && job.state().1 >= SMALLEST_SHARED_FACTOR {
             job.fold_lanes_into_rows(FEWEST_SHARING_LANES);
         }
-        expect_room(&job, Family::of(*operation, options))?;
+        expect_room(&job, family)?;
         let method = Method::new(&job, *operation, *dtype, options);
         if let Some(sequences) = sequences {
             return ragged::run(&method, &job, sequences);

@@ -5,6 +5,7 @@
 //! | module | takes away |
 //! |---|---|
 //! | [`ragged`] | offsets |
+//! | [`single`] | scans of one step, which are copies |
 //! | [`prefixes`] | the lack of the forward result |
 //! | [`broadcast`] | gradients that are sums |
 //! | [`method`] | the type and the schedule |
@@ -21,6 +22,7 @@ mod method;
 mod prefixes;
 mod ragged;
 mod scaled;
+mod single;
 mod trees;
 
 pub use call::Call;

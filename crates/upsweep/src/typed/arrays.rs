@@ -6,7 +6,7 @@ use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use crate::algebra::Element;
 use crate::error::{Error, Result};
-use crate::layout::{Array, Axis};
+use crate::layout::{Array, Axis, ask_for_huge_pages};
 
 pub fn read<'a, T: Element, D: Dimension>(view: &ArrayView<'a, T, D>) -> Array<'a> {
     // SAFETY: the view borrows these elements for `'a`, so nothing writes them.
@@ -42,10 +42,12 @@ impl<T: Element, D: Dimension> Fresh<T, D> {
             return Err(Error::Rank { shape: shape.to_vec(), ndim });
         }
         let too_large = || Error::OutOfMemory { shape: shape.to_vec() };
-        let (len, mut elements) = (shape.iter().fold(1, |len: usize, &n| len.saturating_mul(n)), Vec::new());
+        let len = shape.iter().fold(1, |len: usize, &n| len.saturating_mul(n));
+        let mut elements = Vec::<MaybeUninit<T>>::new();
         elements.try_reserve_exact(len).map_err(|_| too_large())?;
         // SAFETY: there is room for `len` elements, which need no initialising.
         unsafe { elements.set_len(len) };
+        ask_for_huge_pages(elements.as_mut_ptr().cast(), len * size_of::<T>());
         let mut dimension = D::zeros(shape.len());
         dimension.slice_mut().copy_from_slice(shape);
         ndarray::Array::from_shape_vec(dimension, elements).map(Self).map_err(|_| too_large())

@@ -155,7 +155,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
             } else {
                 dead &= swapped(s).simd_eq(zero);
                 let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
-                conjugate.join(picked(x, [0, 0]).mul_add(s, g), picked(x, [1, 1]) * s)
+                conjugate.join(picked(x, 0).mul_add(s, g), picked(x, 1) * s)
             };
             if BACKWARD {
                 sum[half] = dead.select(g, sum[half]);

@@ -11,7 +11,7 @@ use wide::Wide;
 use super::complex::Conjugate;
 use super::lookahead::{Lines, Stream};
 use super::simd::vectorized;
-use super::square::{fits_registers, with_square};
+use super::square::{LONGEST_ROW, fits_registers, with_square};
 use super::vector::{Piece, Real, first_elements, load, load_first, splat, store, store_first};
 use super::{Packed, Tile, Tiles};
 use crate::layout::{Axis, Block, Course, LINE};
@@ -42,7 +42,7 @@ pub fn sweep<T: Real>(state: &Tile<Packed<T>>, tiles: &Tiles<Packed<T>>, course:
             match (size, parts) {
                 _ if fits_registers(size, parts) => with_square!($simd, T, (size, parts), $rows => $body),
                 (_, 2) => with_rows!($simd, $rows = (size, 2) => $body),
-                _ if size == T::LANES => with_rows!($simd, $rows = (T::LANES, 1) => $body),
+                _ if const { T::LANES > LONGEST_ROW } && size == T::LANES => with_rows!($simd, $rows = (T::LANES, 1) => $body),
                 _ => with_rows!($simd, $rows = (size, 1) => $body),
             }
         };

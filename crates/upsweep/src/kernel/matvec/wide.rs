@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 use super::{Rows, fetch, load_piece, padded, store_piece, times_number};
 use crate::kernel::complex::{Conjugate, conjugated, swapped};
 use crate::kernel::lookahead::Lines;
-use crate::kernel::square::alternate_runs;
+use crate::kernel::shuffles::{alternate_runs, exchanged};
 use crate::kernel::vector::{Piece, Real, in_pieces, splat};
 
 /// For rows of `size` numbers of `P` parts, in vectors `V` of the native width.
@@ -158,12 +158,9 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const P: usize> Wide<S, V, 
 /// One round of summing each vector into its own element: adds elements that lie `APART`, and merges vectors in pairs.
 #[inline(always)]
 fn fold<S: Simd, V: SimdFloat<S, Element: Real>, const APART: usize>(sums: &mut [V; 16]) {
-    let (simd, bytes) = (sums[0].token(), APART * size_of::<V::Element>());
-    let is_even = alternate_runs::<S, V>(simd, APART);
+    let is_even = alternate_runs::<S, V>(sums[0].token(), APART);
     for k in 0..V::LEN / APART / 2 {
         let (even, odd) = (sums[2 * k], sums[2 * k + 1]);
-        let others =
-            is_even.select(odd, even).swizzle_dyn(V::ByteVector::from_fn(simd, |byte| (byte ^ bytes) as u8));
-        sums[k] = is_even.select(even, odd) + others;
+        sums[k] = is_even.select(even, odd) + exchanged(is_even.select(odd, even), APART);
     }
 }

@@ -142,8 +142,8 @@ impl<S: Simd, T: Real, const REVERSE: bool> Lane<'_, S, T, REVERSE> {
         }
         // A product that shows as zero goes on doing so, across factors from 0 to 1. Then only their total matters.
         let shown = T::from_f64(y.value * y.powers[0] * y.powers[1]);
-        let stays_zero = !RESTARTS && shown.is_zero() && self.exponents.is_none() && self.are_fractions(span);
-        if stays_zero || (!RESTARTS && runs.states.is_none()) {
+        let shows_zero = shown.is_zero() && self.exponents.is_none();
+        if !RESTARTS && (runs.states.is_none() || (shows_zero && self.are_fractions(span))) {
             let total = y.value * self.total(span);
             if let Some(out) = runs.states {
                 runs.for_each_line(
