@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::{SHORTEST_RUN, reset};
+use super::{fills_runs, reset};
 use crate::error::Result;
 use crate::kernel::logits::adjoint::{self, Adjoints};
 use crate::kernel::logits::{Kernels, Masses, Shown};
@@ -32,7 +32,7 @@ pub fn run<T: Real>(job: &Job, operation: Operation, schedule: Schedule) -> Resu
 
 fn scan<T: Real>(sweep: &Sweep, shown: Shown, exclusive: bool, schedule: Schedule) -> Result<()> {
     let (lead, shows_steps) = (sweep.lead(), sweep.legs[0].states.is_some());
-    if !shows_steps && lead.steps() >= SHORTEST_RUN && lead.inner_axis().is_none() {
+    if !shows_steps && fills_runs::<T>(lead, lead.steps()) && lead.inner_axis().is_none() {
         in_windows(&Logits::<Along<T, false>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
     } else {
         in_windows(&Logits::<Across<T>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
@@ -70,6 +70,7 @@ struct Logits<L> {
 impl<L: Kernels> Algebra for Logits<L> {
     type Layout = L;
     type Carry = Vec<Masses>;
+    const COST: usize = 5;
 
     /// An entropy has no initial state, and is given its upstream gradient instead.
     fn start(&self, carry: &mut Vec<Masses>, groups: usize, first: Option<Tile<L>>) {

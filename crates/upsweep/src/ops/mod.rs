@@ -28,12 +28,17 @@ mod trees;
 pub use call::Call;
 
 use crate::error::{Error, Result};
+use crate::kernel::Real;
+use crate::layout::Operand;
 
 /// Bytes of scratch that a pass may take, whatever its length, before it works piece by piece.
 const SCRATCH_BUDGET: usize = 4 << 20;
 
-/// Lanes of numbers that are shorter than this do not fill the kernels that run along time.
-const SHORTEST_RUN: usize = 48;
+/// Whether lanes of numbers of so many `steps` are long enough for the kernels that run along time.
+fn fills_runs<T: Real>(lead: &Operand, steps: usize) -> bool {
+    // Where the two ways were seen to cross. The other is at its best on sixteen lanes of `f32`.
+    steps >= if T::LANES == 16 && lead.lanes() >= 16 { 112 } else { 48 }
+}
 
 /// Leaves `value` in the `carry` of each of so many groups.
 fn reset<C: Clone>(carry: &mut Vec<C>, groups: usize, value: C) {
@@ -56,7 +61,7 @@ macro_rules! in_best_layout {
         use $crate::schedule::in_windows;
         let sweep = $sweep;
         let lead = sweep.lead();
-        let along = (sweep.steps() >= super::SHORTEST_RUN || sweep.restarts()) && lead.inner_axis().is_none();
+        let along = (super::fills_runs::<T>(lead, sweep.steps()) || sweep.restarts()) && lead.inner_axis().is_none();
         let falls = sweep.legs[0].keep.as_ref().unwrap_or(lead).axes()[$crate::layout::TIME].stride < 0;
         match (along, falls) {
             (false, _) => in_windows(&$algebra::<Across<T>> { $($field,)* layout: PhantomData }, sweep, $schedule),

@@ -10,7 +10,7 @@ use crate::layout::{Buffer, Leg, Region, Sweep};
 
 /// Runs `algebra` over `sweep`, which has at least one lane, without splitting time.
 pub fn in_order<A: Algebra>(algebra: &A, sweep: &Sweep) -> Result<()> {
-    let pass = Pass { algebra, sweep, plan: Plan::new::<A::Layout>(sweep, false) };
+    let pass = Pass { algebra, sweep, plan: Plan::new::<A>(sweep, false) };
     pass.run(pass.plan.threads, |_, _, _, (): &mut ()| Ok(0))
 }
 

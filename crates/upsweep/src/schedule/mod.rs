@@ -28,6 +28,8 @@ pub trait Algebra: Sync {
     type Layout: Layout;
     /// The state of each lane of some groups.
     type Carry: Default + Send;
+    /// How many times as long as in a plain recurrence a line takes.
+    const COST: usize = 1;
 
     /// Sets `carry` to the state before the first step.
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<Self::Layout>>);

@@ -1,6 +1,6 @@
 //! Which axes of a call become a tile's lanes and groups, and how large a tile is.
 
-use super::pool;
+use super::{Algebra, pool};
 use crate::error::Result;
 use crate::kernel::Layout;
 use crate::layout::{LINE, Operand, Region, Sweep, TIME, Walk};
@@ -23,7 +23,7 @@ const ROW_LINES: usize = 64;
 /// Rows in a tile, if each is only one line.
 const BAND_LINES: usize = 16;
 
-/// The fewest bytes of a row of numbers that are worth a thread. On halves of this, two threads
+/// The fewest bytes of a row of numbers that are worth a thread in a plain recurrence. On halves of this, two threads
 /// were slower than one. So were two that took windows of time in turn, as a wavefront.
 const NARROWEST_PIECE: usize = 1024;
 
@@ -84,10 +84,10 @@ impl Extent<'_, '_> {
 }
 
 impl Plan {
-    pub fn new<L: Layout>(sweep: &Sweep, may_split_time: bool) -> Self {
-        let (lead, steps, width) = (sweep.lead(), sweep.steps(), L::WIDTH);
+    pub fn new<A: Algebra>(sweep: &Sweep, may_split_time: bool) -> Self {
+        let (lead, steps, width) = (sweep.lead(), sweep.steps(), A::Layout::WIDTH);
         let [rows, size, parts] = sweep.state();
-        let lane_bytes = size * parts * rows.max(size) * size_of::<L::Real>();
+        let lane_bytes = size * parts * rows.max(size) * size_of::<<A::Layout as Layout>::Real>();
         let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
         let fewest = if width == 1 && size > 1 { lead.interleaved() } else { 1 };
         let extent =
@@ -99,12 +99,12 @@ impl Plan {
         };
         // Lanes that lie side by side are the cheapest to scan, and the dearest to pass between cores.
         let side_by_side = plan.lanes.is_some() && plan.lanes == extent.inner;
-        let line = if side_by_side { 1 } else { 5 };
+        let line = if side_by_side { 1 } else { 5 } + 5 * (A::COST - 1);
         let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
         let threads = pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4)));
         let row = len(lead, extent.inner);
-        let pieces =
-            (lead.lanes() / row).saturating_mul((row.saturating_mul(lane_bytes) / NARROWEST_PIECE).max(1));
+        let pieces = (lead.lanes() / row)
+            .saturating_mul((row.saturating_mul(lane_bytes * A::COST) / NARROWEST_PIECE).max(1));
         plan.shared(lead, if side_by_side && size == 1 { threads.min(pieces) } else { threads })
     }
 

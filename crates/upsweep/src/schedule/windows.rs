@@ -14,7 +14,7 @@ use crate::layout::{Leg, Region, Schedule, Sweep, TIME, Walk};
 /// Runs `algebra` over `sweep`, which has at least one lane.
 pub fn in_windows<A: Summarize>(algebra: &A, sweep: &Sweep, schedule: Schedule) -> Result<()> {
     let may_split_time = schedule == Schedule::Auto && !sweep.restarts();
-    let pass = Pass { algebra, sweep, plan: Plan::new::<A::Layout>(sweep, may_split_time) };
+    let pass = Pass { algebra, sweep, plan: Plan::new::<A>(sweep, may_split_time) };
     let (Plan { tasks, threads, chunk, .. }, width) = (pass.plan, A::Layout::WIDTH);
     let (outer, inner) =
         if chunk.is_none() || pool::is_balanced(tasks, threads) { (threads, 1) } else { (1, threads) };

@@ -2,7 +2,7 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::{Kernels, Masses, Shown, Slope, scale_of};
+use super::{Kernels, Masses, SUMMED, Shown, Slope, Sums, scales};
 use crate::kernel::elementary::{Exp, UNLIFT, gap, ln_1p};
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Real, splat};
@@ -19,6 +19,9 @@ impl<T: Real> Kernels for Across<T> {
     ) {
         match shown {
             Shown::LogSum => vectorized!(simd => sweep(simd, masses, tiles, Shown::LogSum, exclusive, ahead)),
+            Shown::Entropy if tiles.states.is_none() => {
+                vectorized!(simd => reduce(simd, masses, tiles, ahead))
+            }
             Shown::Entropy => {
                 vectorized!(simd => sweep(simd, masses, tiles, Shown::Entropy, exclusive, ahead))
             }
@@ -35,8 +38,9 @@ impl<T: Real> Kernels for Across<T> {
     fn gradients(masses: &[Masses], tiles: &Tiles<Self>, ahead: &mut Lookahead) {
         vectorized!(simd => for (group, masses) in masses.iter().enumerate() {
             let state = State::<_, T>::load(simd, masses);
-            let scale = |lane: usize| T::from_f64(scale_of(masses.upstream[lane], masses.get(lane)));
-            let slope = Slope { max: state.max, mean_gap: state.mean_gap(), scale: SimdBase::from_fn(simd, scale) };
+            let (upstream, rest) = (masses.upstream.halves(simd), state.rest);
+            let scale = T::narrow([scales(upstream[0], rest[0]), scales(upstream[1], rest[1])]);
+            let slope = Slope { max: state.max, mean_gap: state.mean_gap(), scale };
             tiles.for_each_step(group, 0, #[inline(always)] |_, here| {
                 ahead.fetch(2);
                 if let Some((logits, out)) = here.prefixes.zip(here.gradients) {
@@ -60,6 +64,23 @@ impl<S: Simd, T: Real> State<S, T> {
     fn load(simd: S, masses: &Masses) -> Self {
         let (rest, spread) = (masses.rest.halves(simd), masses.spread.halves(simd));
         Self { max: T::narrow(masses.max.halves(simd)), rest, spread }
+    }
+
+    #[inline(always)]
+    fn store(self, masses: &mut Masses) {
+        (masses.max, masses.rest) = (Numbers::of(T::widen(self.max)), Numbers::of(self.rest));
+        masses.spread = Numbers::of(self.spread);
+    }
+
+    /// Adds lifted weights and their products with their gaps.
+    #[inline(always)]
+    fn add(&mut self, weights: T::Line<S>, spreads: Option<T::Line<S>>) {
+        for half in 0..T::HALVES {
+            self.rest[half] = T::widen(weights)[half].mul_add(UNLIFT, self.rest[half]);
+            if let Some(spreads) = spreads {
+                self.spread[half] = T::widen(spreads)[half].mul_add(UNLIFT, self.spread[half]);
+            }
+        }
     }
 
     /// Moves the sums of the lanes that `rise` to a maximum that is higher by the gap of `exp`. The factor is
@@ -127,13 +148,7 @@ fn sweep<S: Simd, T: Real>(
                     state.rescale(rises, exp);
                     state.max = rises.select(logits, state.max);
                 }
-                let (weights, spreads) = (T::widen(exp.lifted()), T::widen(exp.lifted() * exp.gap));
-                for half in 0..T::HALVES {
-                    state.rest[half] = weights[half].mul_add(UNLIFT, state.rest[half]);
-                    if shown != Shown::LogSum {
-                        state.spread[half] = spreads[half].mul_add(UNLIFT, state.spread[half]);
-                    }
-                }
+                state.add(exp.lifted(), (shown != Shown::LogSum).then_some(exp.lifted() * exp.gap));
 
                 let Some(out) = here.states else { return };
                 let seen = if exclusive { before } else { state };
@@ -162,7 +177,43 @@ fn sweep<S: Simd, T: Real>(
             },
         );
         settle::<S, T>(pending);
-        (masses.max, masses.rest) = (Numbers::of(T::widen(state.max)), Numbers::of(state.rest));
-        masses.spread = Numbers::of(state.spread);
+        state.store(masses);
+    }
+}
+
+/// With no prefix to show, the largest logit of a tile is found first. Then the sums are rescaled only once.
+#[inline(always)]
+fn reduce<S: Simd, T: Real>(simd: S, masses: &mut [Masses], tiles: &Tiles<Across<T>>, ahead: &mut Lookahead) {
+    let (zero, one): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, 1.0));
+    for (group, masses) in masses.iter_mut().enumerate() {
+        let logits = tiles.addends.as_ref().expect("there are logits").column([group, 0, tiles.steps], 0);
+        let mut state = State::<S, T>::load(simd, masses);
+        let mut max = state.max;
+        for step in 0..tiles.steps {
+            let logits = logits(step).load(simd);
+            max = logits.simd_gt(max).select(logits, max);
+        }
+
+        // The earlier maximum becomes an ordinary term, and one of the ties takes its place outside the sums.
+        let rises = max.simd_gt(state.max);
+        if rises.any_true() {
+            let exp = Exp::falling(gap(max, state.max));
+            let weight = rises.select(exp.lifted(), zero);
+            state.rescale(rises, exp);
+            state.add(weight, Some(weight * rises.select(exp.gap, zero)));
+            state.max = max;
+        }
+        let mut ties = rises.select(-one, zero);
+        for start in (0..tiles.steps).step_by(SUMMED) {
+            let mut sums = Sums { ties, ..Sums::new(simd) };
+            for step in start..tiles.steps.min(start + SUMMED) {
+                ahead.fetch(2);
+                sums.include::<S, true>(max, logits(step).load(simd));
+            }
+            state.add(sums.weights, Some(sums.spreads));
+            ties = sums.ties;
+        }
+        state.add(ties * splat::<S, T::Line<S>>(simd, 1.0 / UNLIFT), None);
+        state.store(masses);
     }
 }

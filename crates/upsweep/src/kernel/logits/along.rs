@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Kernels, Masses, Shown, Slope, scale_of};
+use super::{Kernels, Masses, SUMMED, Shown, Slope, Sums, scales};
 use crate::algebra::Mass;
-use crate::kernel::elementary::{Exp, UNLIFT, gap};
+use crate::kernel::elementary::UNLIFT;
 use crate::kernel::lookahead::prefetch;
 use crate::kernel::simd::vectorized;
 use crate::kernel::vector::{Piece, Real, in_pieces, load_padded, splat, store_first};
@@ -13,9 +13,6 @@ use crate::layout::Block;
 
 /// Lines that are read twice: for their largest logit, then from the first-level cache for their sums.
 const BLOCK: usize = 128;
-
-/// Lines whose weights are summed apart from the others', so that no sum rounds too often.
-const SUMMED: usize = 32;
 
 impl<T: Real> Kernels for Along<T, false> {
     fn sweep(masses: &mut [Masses], tiles: &Tiles<Self>, _: Shown, _: bool, _: &mut Lookahead) {
@@ -37,9 +34,9 @@ impl<T: Real> Kernels for Along<T, false> {
         assert!(logits.len(Block::STEP) == tiles.steps && out.len(Block::STEP) == tiles.steps);
         for (group, masses) in masses.iter().enumerate() {
             let (mass, ends) = (masses.get(0), (first(&out, group), first(&logits, group)));
-            let scale = scale_of(masses.upstream[0], mass);
             // SAFETY: a lane of each tile is contiguous, and has so many steps.
             vectorized!(simd => unsafe {
+                let scale = scales(masses.upstream.halves(simd)[0], masses.rest.halves(simd)[0])[0];
                 if scale != 0.0 && (scale + mass.max).is_finite() {
                     write_slopes::<_, T, true>(simd, mass, scale, ends, tiles.steps);
                 } else {
@@ -128,8 +125,7 @@ unsafe fn take_in_block<S: Simd, T: Real>(simd: S, mass: Mass, first: *const T, 
     }
 }
 
-/// The sums of a [`Mass`]. If `max` is the block's `OWN`, it may be infinite, and the logits that equal it are only
-/// counted, so that their ones round nothing else away.
+/// The totals of [`Sums`]: ties, weights and spreads.
 #[inline(always)]
 unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
     simd: S,
@@ -138,9 +134,9 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
     len: usize,
 ) -> [f64; 3] {
     let (zero, max): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, max));
-    let (mut ties, mut totals) = (zero, [zero; 2]);
+    let mut totals = [zero; 3];
     for part in (0..len).step_by(SUMMED * T::LANES) {
-        let (mut weights, mut spreads, first) = (zero, zero, first.wrapping_add(part));
+        let (mut sums, first) = (Sums::new(simd), first.wrapping_add(part));
         in_pieces(
             (len - part).min(SUMMED * T::LANES),
             T::LANES,
@@ -149,17 +145,14 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
                 prefetch(first.wrapping_add(start + BLOCK * T::LANES).cast());
                 // SAFETY: the caller's.
                 let logits = unsafe { load_padded(simd, first.add(start), len, T::neg_infinity()) };
-                let exp = Exp::falling(if OWN { gap(max, logits) } else { max - logits });
-                let mut weight = exp.lifted();
-                if OWN {
-                    let is_tie = exp.gap.simd_eq(zero);
-                    (ties, weight) =
-                        (ties + is_tie.select(splat(simd, 1.0), zero), is_tie.select(zero, weight));
-                }
-                (weights, spreads) = (weights + weight, weight.mul_add(exp.gap, spreads));
+                sums.include::<S, OWN>(max, logits);
             },
         );
-        totals = [totals[0] + weights, totals[1] + spreads];
+        totals = [totals[0] + sums.ties, totals[1] + sums.weights, totals[2] + sums.spreads];
     }
-    [ties.reduce_sum().into(), totals[0].reduce_sum().into() * UNLIFT, totals[1].reduce_sum().into() * UNLIFT]
+    [
+        totals[0].reduce_sum().into(),
+        totals[1].reduce_sum().into() * UNLIFT,
+        totals[2].reduce_sum().into() * UNLIFT,
+    ]
 }

@@ -5,7 +5,7 @@ pub mod adjoint;
 mod along;
 
 pub use along::mass_of;
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, prelude::*};
 
 use super::elementary::{Exp, gap};
 use super::vector::{Real, splat};
@@ -69,6 +69,44 @@ impl Masses {
     }
 }
 
+/// Lines whose weights are summed apart from the others', so that no sum rounds too often.
+const SUMMED: usize = 32;
+
+/// The sums of a [`Mass`] in each element of a vector, [lifted](Exp::lifted), for a maximum that is known.
+#[derive(Clone, Copy)]
+struct Sums<V> {
+    ties: V,
+    weights: V,
+    spreads: V,
+}
+
+impl<V> Sums<V> {
+    #[inline(always)]
+    fn new<S: Simd>(simd: S) -> Self
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        Self { ties: splat(simd, 0.0), weights: splat(simd, 0.0), spreads: splat(simd, 0.0) }
+    }
+
+    /// If `max` may be one of the logits' `OWN`, it may be infinite, and those that equal it are only counted, so that
+    /// their ones round nothing else away.
+    #[inline(always)]
+    fn include<S: Simd, const OWN: bool>(&mut self, max: V, logits: V)
+    where
+        V: SimdFloat<S, Element: Real>,
+    {
+        let (zero, one): (V, V) = (splat(max.token(), 0.0), splat(max.token(), 1.0));
+        let exp = Exp::falling(if OWN { gap(max, logits) } else { max - logits });
+        let mut weight = exp.lifted();
+        if OWN {
+            let is_tie = exp.gap.simd_eq(zero);
+            (self.ties, weight) = (self.ties + is_tie.select(one, zero), is_tie.select(zero, weight));
+        }
+        (self.weights, self.spreads) = (self.weights + weight, weight.mul_add(exp.gap, self.spreads));
+    }
+}
+
 /// What the gradient of an entropy needs to know of all its logits.
 #[derive(Clone, Copy)]
 struct Slope<V> {
@@ -101,6 +139,7 @@ impl<V> Slope<V> {
 
 /// The upstream gradient over the sum of the weights. One of zero stays zero, even against NaN.
 #[inline(always)]
-fn scale_of(upstream: f64, mass: Mass) -> f64 {
-    if upstream == 0.0 { 0.0 } else { upstream / (1.0 + mass.rest) }
+fn scales<S: Simd>(upstream: f64x8<S>, rest: f64x8<S>) -> f64x8<S> {
+    let zero = f64x8::splat(upstream.token(), 0.0);
+    upstream.simd_eq(zero).select(zero, upstream / (rest + 1.0))
 }
