@@ -3,7 +3,8 @@
     python bench/sweep.py [SEED [COUNT [MOST ELEMENTS]]]
 
 Peers get the same arrays but none of our options, which could only slow them. A ratio is the peer's time,
-plus what an empty call of ours costs, over our time.
+plus what an empty call of ours costs, over our time. Cargo builds the program that times Rust and Burn.
+Burn takes no upstream gradient but all ones.
 """
 
 import math

@@ -168,10 +168,10 @@ def test_one_step_is_its_own_result(rng, op, dtype, order):
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_entropy_of_many_lanes_whose_maximum_moves_between_tiles(simd_level, rng, dtype, steps, order):
     z = 3 * rng.standard_normal((40, steps))
-    z[0], z[1], z[2] = 1.5, np.linspace(-60, 60, steps), np.linspace(60, -60, steps)
+    z[0], z[1], z[2] = 1.5, np.linspace(-120, 0, steps), np.linspace(0, -120, steps)
     z[3:9] = z[3:9].round()  # ties
     z[9, :-1] = z[10, 1:] = z[11, ::2] = -1e4  # no weight, and unlike -inf no NaN in the oracle
-    z[12, -1] += 40
+    z[12, :-1] -= 40
     assert_both_passes(Case("entropy", [z.astype(dtype, order=order)], steps, {"axis": 1}, rng))
     expected = upsweep.entropy(z.astype(dtype, order=order))
     z[z == -1e4], z[13, steps // 2] = -np.inf, np.nan
