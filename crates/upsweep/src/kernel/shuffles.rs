@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-/// Transposes the square of `size` numbers a side that starts `rows`. Its size, and their `parts`, are constants.
+/// Transposes the square of `size` numbers a side, up to eight, that starts `rows`. Its size, and their `parts`, are constants.
 ///
 /// Most moves stay inside a half of a register, where they are cheapest.
 #[inline(always)]
@@ -10,7 +10,6 @@ pub fn transpose<S: Simd, V: SimdFloat<S>, const N: usize>(rows: &mut [V; N], si
     swap_corners::<S, V, N, 1>(rows, size, parts);
     swap_corners::<S, V, N, 2>(rows, size, parts);
     swap_corners::<S, V, N, 4>(rows, size, parts);
-    swap_corners::<S, V, N, 8>(rows, size, parts);
 }
 
 /// In each block of twice so many numbers a side, swaps the upper right quarter with the lower left.
@@ -77,12 +76,10 @@ mod tests {
 
     /// Only AVX-512 has kernels on vectors this long.
     #[test]
-    fn whole_lines_are_transposed() {
-        let found = vectorized!(simd => {
-            let mut rows: [_; 16] = from_fn(|row| f32x16::from_fn(simd, |col| (16 * row + col) as f32));
-            super::transpose(&mut rows, 16, 1);
-            rows.map(|row| row.to_array())
-        });
-        assert_eq!(found, from_fn(|row| from_fn(|col| (16 * col + row) as f32)));
+    fn runs_of_every_width_are_exchanged_in_a_whole_line() {
+        for width in [1, 2, 4, 8] {
+            let found = vectorized!(simd => super::exchanged(f32x16::from_fn(simd, |index| index as f32), width).to_array());
+            assert_eq!(found, from_fn(|index| (index ^ width) as f32));
+        }
     }
 }

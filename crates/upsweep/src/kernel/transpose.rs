@@ -174,7 +174,11 @@ unsafe fn squares<S: Simd, V: SimdFloat<S>>(
                     // SAFETY: `read` elements follow in this row of the source.
                     unsafe { to.copy_from_nonoverlapping(square.along(inner.0, k).from, read * size) };
                 }
-                shuffles::transpose(&mut vectors, V::LEN, 1);
+                // A riffle is one instruction for each vector, but on AVX2 it is two.
+                match size_of::<V::Array>() {
+                    32 => shuffles::transpose(&mut vectors, V::LEN, 1),
+                    _ => riffle::<S, V, 16, true>(&mut vectors, V::LEN),
+                }
                 for (k, vector) in vectors[..read].iter().enumerate() {
                     let from = vector.as_slice().as_ptr().cast::<u8>();
                     // SAFETY: `written` elements follow in this row of the destination.
@@ -205,7 +209,7 @@ unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
                 // SAFETY: a vector's worth of tuples follows.
                 *vector = unsafe { load(simd, ends.along(members, k).from) };
             }
-            riffle::<S, V, N, ZIP>(&mut vectors);
+            riffle::<S, V, N, ZIP>(&mut vectors, N);
             for (k, &vector) in vectors.iter().enumerate() {
                 // SAFETY: a vector's worth of tuples follows.
                 unsafe { store(ends.along(members, k).to, vector) };
@@ -214,16 +218,16 @@ unsafe fn packed<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(
     }
 }
 
-/// Riffles `N` vectors log₂ N times, which turns rows into tuples; or the inverse.
+/// Riffles the first `n` vectors log₂ n times, which turns rows into tuples; or the inverse.
 #[inline(always)]
-fn riffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N]) {
-    for _ in 0..N.ilog2() {
+fn riffle<S: Simd, V: SimdBase<S>, const N: usize, const ZIP: bool>(vectors: &mut [V; N], n: usize) {
+    for _ in 0..n.ilog2() {
         let old = *vectors;
-        for i in 0..N / 2 {
+        for i in 0..n / 2 {
             if ZIP {
-                (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + N / 2]);
+                (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + n / 2]);
             } else {
-                (vectors[i], vectors[i + N / 2]) = old[2 * i].deinterleave(old[2 * i + 1]);
+                (vectors[i], vectors[i + n / 2]) = old[2 * i].deinterleave(old[2 * i + 1]);
             }
         }
     }

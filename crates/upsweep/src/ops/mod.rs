@@ -27,6 +27,7 @@ mod trees;
 
 pub use call::Call;
 
+use crate::algebra::DType;
 use crate::error::{Error, Result};
 use crate::kernel::Real;
 use crate::layout::Operand;
@@ -36,8 +37,8 @@ const SCRATCH_BUDGET: usize = 4 << 20;
 
 /// Whether lanes of numbers of so many `steps` are long enough for the kernels that run along time.
 fn fills_runs<T: Real>(lead: &Operand, steps: usize) -> bool {
-    // Where the two ways were seen to cross. The other is at its best on sixteen lanes of `f32`.
-    steps >= if T::LANES == 16 && lead.lanes() >= 16 { 112 } else { 48 }
+    // From there they were seen to beat the kernels across lanes, which are at their best on whole lines of `f32`.
+    steps >= if T::DTYPE == DType::Float32 && lead.lanes() >= T::LANES { 112 } else { 48 }
 }
 
 /// Leaves `value` in the `carry` of each of so many groups.

@@ -3,13 +3,14 @@
 use crate::kernel::copy_operand;
 use crate::layout::{Job, Role};
 
-/// Whether either pass of a linear `job` is a copy.
+/// Whether either pass of a linear `job` is a copy. A recurrence has two inputs, and `initial` would be another.
 pub fn is_copy(job: &Job) -> bool {
     let inputs =
         [Role::Factors, Role::Addends, Role::Initial].into_iter().filter(|&role| job[role].is_some());
     job.lead().steps() == 1 && inputs.count() == 1 && !job.exclusive
 }
 
+/// It does nothing in place, or if no result is wanted, as in a rehearsal.
 pub fn copy(job: &Job) {
     let either = |first, second| job[first].as_ref().or(job[second].as_ref());
     let (to, from) = match &job[Role::Grad] {

@@ -28,7 +28,7 @@ pub trait Algebra: Sync {
     type Layout: Layout;
     /// The state of each lane of some groups.
     type Carry: Default + Send;
-    /// How many times as long as in a plain recurrence a line takes.
+    /// How many times as long as in a plain recurrence a line takes, where both must copy it into a tile.
     const COST: usize = 1;
 
     /// Sets `carry` to the state before the first step.

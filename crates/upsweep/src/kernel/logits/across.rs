@@ -194,7 +194,7 @@ fn reduce<S: Simd, T: Real>(simd: S, masses: &mut [Masses], tiles: &Tiles<Across
             max = logits.simd_gt(max).select(logits, max);
         }
 
-        // The earlier maximum becomes an ordinary term, and one of the ties takes its place outside the sums.
+        // The earlier maximum becomes an ordinary term.
         let rises = max.simd_gt(state.max);
         if rises.any_true() {
             let exp = Exp::falling(gap(max, state.max));
@@ -203,6 +203,7 @@ fn reduce<S: Simd, T: Real>(simd: S, masses: &mut [Masses], tiles: &Tiles<Across
             state.add(weight, Some(weight * rises.select(exp.gap, zero)));
             state.max = max;
         }
+        // Where it rose, one tie is the maximum itself.
         let mut ties = rises.select(-one, zero);
         for start in (0..tiles.steps).step_by(SUMMED) {
             let mut sums = Sums { ties, ..Sums::new(simd) };
@@ -213,6 +214,7 @@ fn reduce<S: Simd, T: Real>(simd: S, masses: &mut [Masses], tiles: &Tiles<Across
             state.add(sums.weights, Some(sums.spreads));
             ties = sums.ties;
         }
+        // Each has the weight 1, lifted.
         state.add(ties * splat::<S, T::Line<S>>(simd, 1.0 / UNLIFT), None);
         state.store(masses);
     }

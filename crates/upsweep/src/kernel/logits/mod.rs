@@ -72,7 +72,7 @@ impl Masses {
 /// Lines whose weights are summed apart from the others', so that no sum rounds too often.
 const SUMMED: usize = 32;
 
-/// The sums of a [`Mass`] in each element of a vector, [lifted](Exp::lifted), for a maximum that is known.
+/// The sums of a [`Mass`] in each element of a vector, for a maximum that is known. Weights are [lifted](Exp::lifted).
 #[derive(Clone, Copy)]
 struct Sums<V> {
     ties: V,
