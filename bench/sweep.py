@@ -125,6 +125,8 @@ def measure(draw: Draw) -> list[tuple[dict[str, float], str]]:
     inputs, case = draw.inputs(), draw.case
     grad, times = our_seconds(draw, inputs)
     field = peers.for_case(case.op, case.shape, case.axis, compiled=False)
+    if case.dtype == "bfloat16" and case.shape[case.axis] > 1000:  # one such loop took minutes a call
+        field = {name: peer for name, peer in field.items() if not name.startswith("JAX loop")} or field
     theirs = {name: passes(framework, fn, inputs, grad) for name, (framework, fn) in field.items()}
     rows = []
     for which in PASSES:
