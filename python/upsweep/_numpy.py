@@ -147,12 +147,7 @@ def as_array(name: str, value: Any) -> Array:
             ) from None
     array: Array = value
     dtype = array.dtype
-    if (
-        dtype in INEXACT
-        or dtype.kind in "biu"
-        or dtype.newbyteorder("=") in INEXACT
-        or dtype.name == "bfloat16"
-    ):
+    if _is_inexact(dtype) or dtype.kind in "biu" or _is_inexact(dtype.newbyteorder("=")):
         return array
     raise TypeError(
         f"{name} has dtype {dtype}, but must hold booleans, or integers, floats or complex numbers"
@@ -160,9 +155,15 @@ def as_array(name: str, value: Any) -> Array:
     )
 
 
+@cache
+def _is_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether the kernels compute on it. `bfloat16` comes from a package that we do not import."""
+    return dtype in INEXACT or (dtype.name == "bfloat16" and dtype.isnative)
+
+
 def _are_ready(x: Any, b: Any, initial: Any) -> bool:
     """Whether the kernels take them as they are."""
-    if type(x) is not np.ndarray or (dtype := x.dtype) not in INEXACT:
+    if type(x) is not np.ndarray or not _is_inexact(dtype := x.dtype):
         return False
     return (b is None or (type(b) is np.ndarray and b.dtype is dtype)) and (
         initial is None or (type(initial) is np.ndarray and initial.dtype is dtype)
