@@ -56,14 +56,14 @@ macro_rules! with_elements {
 
 impl Fresh {
     fn new(shape: Shape, dtype: DType) -> Self {
-        let mut room = match (dtype.size(), shape.num_elements()) {
+        let room = match (dtype.size(), shape.num_elements()) {
             (2, len) => Room::Half(Vec::with_capacity(len)),
             (4, len) => Room::Single(Vec::with_capacity(len)),
             (_, len) => Room::Double(Vec::with_capacity(len)),
         };
-        let first = with_elements!(&mut room, elements => elements.as_mut_ptr().cast());
-        raw::ask_for_huge_pages(first, shape.num_elements() * dtype.size());
-        Self(room, shape, dtype)
+        let (bytes, mut fresh) = (shape.num_elements() * dtype.size(), Self(room, shape, dtype));
+        raw::ask_for_huge_pages(fresh.memory().0, bytes);
+        fresh
     }
 
     fn memory(&mut self) -> Memory {

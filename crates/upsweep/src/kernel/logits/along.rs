@@ -133,8 +133,8 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
     first: *const T,
     len: usize,
 ) -> [f64; 3] {
-    let (zero, max): (T::Line<S>, T::Line<S>) = (splat(simd, 0.0), splat(simd, max));
-    let mut totals = [zero; 3];
+    let max: T::Line<S> = splat(simd, max);
+    let mut totals = Sums::new(simd);
     for part in (0..len).step_by(SUMMED * T::LANES) {
         let (mut sums, first) = (Sums::new(simd), first.wrapping_add(part));
         in_pieces(
@@ -148,11 +148,8 @@ unsafe fn sums<S: Simd, T: Real, const OWN: bool>(
                 sums.include::<S, OWN>(max, logits);
             },
         );
-        totals = [totals[0] + sums.ties, totals[1] + sums.weights, totals[2] + sums.spreads];
+        totals = totals.plus(sums);
     }
-    [
-        totals[0].reduce_sum().into(),
-        totals[1].reduce_sum().into() * UNLIFT,
-        totals[2].reduce_sum().into() * UNLIFT,
-    ]
+    let Sums { ties, weights, spreads } = totals;
+    [ties.reduce_sum().into(), weights.reduce_sum().into() * UNLIFT, spreads.reduce_sum().into() * UNLIFT]
 }

@@ -89,6 +89,18 @@ impl<V> Sums<V> {
         Self { ties: splat(simd, 0.0), weights: splat(simd, 0.0), spreads: splat(simd, 0.0) }
     }
 
+    #[inline(always)]
+    fn plus<S: Simd>(self, other: Self) -> Self
+    where
+        V: SimdFloat<S>,
+    {
+        Self {
+            ties: self.ties + other.ties,
+            weights: self.weights + other.weights,
+            spreads: self.spreads + other.spreads,
+        }
+    }
+
     /// If `max` may be one of the logits' `OWN`, it may be infinite, and those that equal it are only counted, so that
     /// their ones round nothing else away.
     #[inline(always)]
