@@ -79,6 +79,45 @@ def test_complex_lanes_that_lie_apart(simd_level, rng, op, shape, axis, options)
     case.assert_close(getattr(upsweep, op)(*inputs, out=inputs[0], **case.options), expected)
 
 
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_few_lanes_side_by_side_write_nothing_beside_their_result(simd_level, rng, op, dtype):
+    choices = [{}, {"reverse": True, "exclusive": True}, {"offsets": [0, 1, 5, 5, 66]}]
+    for lanes in [*range(1, 20), 23, 31]:
+        inputs, options = inputs_of(rng, op, (66, lanes), 66, dtype), choices[lanes % 3] | {"axis": 0}
+        if lanes % 2 and "offsets" not in options:
+            options["initial"] = normal(rng, (lanes,), dtype).astype(dtype)
+        case = Case(op, inputs, 66, options, rng)
+        assert_both_passes(case)
+        expected, padded = oracles.forward(op, *inputs, **options), np.full((66, lanes + 2), 7, dtype)
+        inside = padded[:, 1:-1]
+        inside[:] = inputs[-1]
+        case.assert_close(getattr(upsweep, op)(*inputs[:-1], inside, out=inside, **options), expected)
+        assert (padded[:, [0, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("op", ["cumsum", "linear_scan"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((23000, 3), "float32"), ((2, 3100, 11), "float64"), ((5600, 3), "complex128"), ((9500, 23), "float32")],
+)
+@pytest.mark.parametrize("options", [{}, {"reverse": True, "exclusive": True}])
+def test_threads_share_the_time_of_few_lanes(rng, op, shape, dtype, options):
+    initial = normal(rng, shape[-1:], dtype).astype(dtype)
+    inputs = inputs_of(rng, op, shape, shape[-2], dtype)
+    assert_both_passes(Case(op, inputs, shape[-2], options | {"axis": -2, "initial": initial}, rng))
+
+
+@pytest.mark.parametrize("wild", [np.inf, np.nan, 1e300])
+def test_one_wild_lane_leaves_its_neighbours_alone(simd_level, rng, wild):
+    a, b = rng.uniform(0.9, 1, (12000, 5)), rng.random((12000, 5))
+    a[7000, 2] = wild
+    expected = b.copy()
+    for step in range(1, len(b)):
+        expected[step] += a[step] * expected[step - 1]
+    np.testing.assert_allclose(upsweep.linear_scan(a, b, axis=0), expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("power", [-149, -140, -127, -60, -13, -5, -4, 4, 5, 13, 60, 127])
 def test_products_that_come_back_within_a_span(simd_level, dtype, power):
@@ -152,8 +191,10 @@ def test_short_rows_that_nothing_uses_may_hold_anything(
 @pytest.mark.parametrize("op", ["cumprod", "cumsum", "cummatmul", "chain_matmul"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_one_step_is_its_own_result(rng, op, dtype, order):
-    x = normal(rng, (5, 1, 3, 3, 3), dtype).astype(dtype, order=order)
+@pytest.mark.parametrize("lanes", [5, 9001])
+def test_one_step_is_its_own_result(rng, op, dtype, order, lanes):
+    upsweep.set_num_threads(3)
+    x = normal(rng, (lanes, 1, 3, 3, 3), dtype).astype(dtype, order=order)
     x[2, 0, 1, 0, 2] = np.inf
     options = {"axis": 1, "reverse": True} | ({"side": "left"} if "mat" in op else {})
     y = getattr(upsweep, op)(x, **options)

@@ -16,9 +16,17 @@ use crate::layout::Block;
 pub struct Numbers(pub [[f64; 8]; 2]);
 
 impl Numbers {
+    /// How many real numbers it holds.
+    pub const LEN: usize = 16;
+
     /// `value` in every real lane.
     pub const fn splat(value: f64) -> Self {
         Self([[value; 8]; 2])
+    }
+
+    /// The real number `value` in every lane of numbers of so many `parts`.
+    pub fn filled(value: f64, parts: usize) -> Self {
+        Self([std::array::from_fn(|index| if index & (parts - 1) == 0 { value } else { 0.0 }); 2])
     }
 
     #[inline(always)]
@@ -53,8 +61,12 @@ impl<L: Layout> Tile<'_, L> {
     pub fn read<'a>(&self, numbers: impl IntoIterator<Item = &'a mut Numbers>) {
         let (line, len) = self.lines();
         vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
-            // SAFETY: the group is checked, and it has so many.
-            *numbers = Numbers::of(L::Real::widen(unsafe { load_padded(simd, line(group), len, zero()) }));
+            for index in 0..len.div_ceil(L::Real::LANES) {
+                let (first, halves) = (index * L::Real::LANES, L::Real::HALVES);
+                // SAFETY: the group is checked, and it has so many.
+                let line = unsafe { load_padded(simd, line(group).add(first), L::Real::LANES.min(len - first), zero()) };
+                numbers.0[index..][..halves].copy_from_slice(&Numbers::of(L::Real::widen(line)).0[..halves]);
+            }
         });
     }
 
@@ -62,15 +74,19 @@ impl<L: Layout> Tile<'_, L> {
     pub fn write<'a>(&self, numbers: impl IntoIterator<Item = &'a Numbers>) {
         let (line, len) = self.lines();
         vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
-            // SAFETY: the group is checked, and it has so many.
-            unsafe { store_first(line(group), L::Real::narrow(numbers.halves(simd)), len) }
+            for index in 0..len.div_ceil(L::Real::LANES) {
+                let (first, halves) = (index * L::Real::LANES, numbers.halves(simd));
+                let rounded = L::Real::narrow([halves[index], halves[1]]);
+                // SAFETY: the group is checked, and it has so many.
+                unsafe { store_first(line(group).add(first), rounded, L::Real::LANES.min(len - first)) }
+            }
         });
     }
 
     /// Where the real numbers of each group are, and how many.
     fn lines(&self) -> (impl Fn(usize) -> *mut L::Real, usize) {
-        let len = L::WIDTH * self.len(Block::PART);
-        assert!(len <= L::Real::LANES);
+        let len = L::WIDTH * self.entries();
+        assert!(len <= Numbers::LEN);
         (move |group| self.block().address([group, 0, 0, 0, 0, 0]).cast(), len)
     }
 }

@@ -147,6 +147,25 @@ impl<T: Real, const REVERSE: bool> Runs<'_, T, REVERSE> {
         }
     }
 
+    /// One step of `run`.
+    #[inline(always)]
+    pub fn get(&self, run: Option<Run<T, REVERSE>>, step: usize) -> Option<f64> {
+        // SAFETY: the step is checked.
+        Some(unsafe { self.address(run?, step).read_unaligned() }.into())
+    }
+
+    #[inline(always)]
+    pub fn set(&self, run: Option<Run<T, REVERSE>>, step: usize, value: f64) {
+        // SAFETY: the step is checked.
+        run.inspect(|&run| unsafe { self.address(run, step).write_unaligned(T::from_f64(value)) });
+    }
+
+    #[inline(always)]
+    fn address(&self, run: Run<T, REVERSE>, step: usize) -> *mut T {
+        assert!(step < self.steps);
+        if REVERSE { run.first.wrapping_sub(step) } else { run.first.wrapping_add(step) }
+    }
+
     /// [`Doubling::pairs`] of [`Self::maps`].
     #[inline(always)]
     pub fn pairs<S: Simd>(&self, simd: S, at: Place, dropped: bool) -> [Maps<S>; 2] {

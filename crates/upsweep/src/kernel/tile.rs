@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | [`Across`] | one entry of many lanes | anything, through a copy; numbers side by side, as they are |
 //! | [`Along`] | consecutive steps of one lane | numbers that are contiguous in time |
-//! | [`Packed`] | the entries of one matrix | small contiguous matrices |
+//! | [`Packed`] | the entries of one matrix | small contiguous matrices; a few numbers side by side, as one row |
 //!
 //! A block that already has the layout is used where it lies. Any other goes through a buffer.
 
@@ -262,6 +262,12 @@ impl<'a, L: Layout> Tile<'a, L> {
         self.block.len(axis)
     }
 
+    /// How many real numbers a matrix has.
+    #[inline(always)]
+    pub fn entries(&self) -> usize {
+        self.len(Block::ROW) * self.len(Block::COL) * self.len(Block::PART)
+    }
+
     #[inline(always)]
     pub fn narrow(self, axis: usize, range: Range<usize>) -> Self {
         assert!(axis != Block::LANE);
@@ -293,12 +299,6 @@ impl<T: Real> Tile<'_, Across<T>> {
 }
 
 impl<T: Real> Tile<'_, Packed<T>> {
-    /// How many real numbers a matrix has.
-    #[inline(always)]
-    pub fn entries(&self) -> usize {
-        self.len(Block::ROW) * self.len(Block::COL) * self.len(Block::PART)
-    }
-
     /// A line of one matrix's numbers from the `offset`th on, with zeros past its end.
     #[inline(always)]
     pub fn load_line<S: Simd>(&self, simd: S, [group, step]: [usize; 2], offset: usize) -> T::Line<S> {

@@ -1,4 +1,4 @@
-//! Tiles of numbers across lanes, cut down to what an inner loop needs.
+//! Tiles of numbers, cut down to what an inner loop needs.
 
 use std::marker::PhantomData;
 
@@ -6,37 +6,39 @@ use fearless_simd::{f64x2, f64x8, prelude::*};
 
 use super::lookahead::prefetch;
 use super::vector::{Real, forget_loads, load, store};
-use super::{Across, Layout, Tile, Tiles};
+use super::{Across, Layout, Packed, Tile, Tiles};
 use crate::layout::{Axis, Block};
 
-/// One line of a tile [`Across`] lanes, on a walk through its steps or its groups.
+/// One step of one group of a tile, on a walk through its steps or its groups.
 #[derive(Clone, Copy)]
-pub struct Cursor<'a, T> {
+pub struct Cursor<'a, L> {
     line: *mut u8,
     stride: isize,
     /// How far away the line to ask for is.
     ahead: isize,
-    /// How far each lane is from the last, if they [may lie apart](Across::MAY_LIE_APART).
-    apart: Option<isize>,
-    borrow: PhantomData<&'a T>,
+    /// How far each lane is from the last.
+    apart: isize,
+    /// Real numbers in each lane.
+    entries: usize,
+    borrow: PhantomData<(&'a [u8], L)>,
 }
 
 /// The same place in each of [`Tiles`].
 #[derive(Clone, Copy)]
-pub struct Cursors<'a, T> {
-    pub factors: Option<Cursor<'a, T>>,
-    pub addends: Option<Cursor<'a, T>>,
-    pub prefixes: Option<Cursor<'a, T>>,
-    pub states: Option<Cursor<'a, T>>,
-    pub gradients: Option<Cursor<'a, T>>,
+pub struct Cursors<'a, L> {
+    pub factors: Option<Cursor<'a, L>>,
+    pub addends: Option<Cursor<'a, L>>,
+    pub prefixes: Option<Cursor<'a, L>>,
+    pub states: Option<Cursor<'a, L>>,
+    pub gradients: Option<Cursor<'a, L>>,
 }
 
-impl<'a, T: Real, const P: usize> Tile<'a, Across<T, P>> {
+impl<'a, L: Layout> Tile<'a, L> {
     #[inline(always)]
-    pub fn cursor(&self, group: usize, step: usize) -> Cursor<'a, T> {
-        let line = self.block().address([group, step, 0, 0, 0, 0]);
-        let apart = Across::<T, P>::MAY_LIE_APART.then_some(self.block().axes()[Block::LANE].stride);
-        Cursor { line, stride: 0, ahead: 0, apart, borrow: PhantomData }
+    pub fn cursor(&self, group: usize, step: usize) -> Cursor<'a, L> {
+        let (line, apart) =
+            (self.block().address([group, step, 0, 0, 0, 0]), self.block().axes()[Block::LANE].stride);
+        Cursor { line, stride: 0, ahead: 0, apart, entries: self.entries(), borrow: PhantomData }
     }
 
     /// A cursor for each of `len` steps of a group from `start`, which looks so many steps `ahead`.
@@ -45,7 +47,7 @@ impl<'a, T: Real, const P: usize> Tile<'a, Across<T, P>> {
         &self,
         [group, start, len]: [usize; 3],
         ahead: usize,
-    ) -> impl Fn(usize) -> Cursor<'a, T> + Copy {
+    ) -> impl Fn(usize) -> Cursor<'a, L> + Copy {
         let (first, steps) = (self.cursor(group, start), self.block().axes()[Block::STEP]);
         assert!(len <= steps.len - start);
         let (steps, ahead) = (Axis::new(len, steps.stride), ahead as isize * steps.stride);
@@ -53,16 +55,16 @@ impl<'a, T: Real, const P: usize> Tile<'a, Across<T, P>> {
     }
 }
 
-impl<'a, T: Real, const P: usize> Tiles<'a, Across<T, P>> {
+impl<'a, L: Layout> Tiles<'a, L> {
     /// Visits each step of one group in order. The cursors look so many steps `ahead`.
     #[inline(always)]
-    pub fn for_each_step(&self, group: usize, ahead: usize, visit: impl FnMut(usize, Cursors<'a, T>)) {
+    pub fn for_each_step(&self, group: usize, ahead: usize, visit: impl FnMut(usize, Cursors<'a, L>)) {
         self.walk([group, 0], (Block::STEP, 1), ahead, self.steps, visit);
     }
 
     /// Visits each group at one step, in the direction that time has in memory.
     #[inline(always)]
-    pub fn for_each_group(&self, step: usize, ahead: usize, mut visit: impl FnMut(usize, Cursors<'a, T>)) {
+    pub fn for_each_group(&self, step: usize, ahead: usize, mut visit: impl FnMut(usize, Cursors<'a, L>)) {
         let falls =
             self.states.or(self.factors).is_some_and(|tile| tile.block().axes()[Block::STEP].stride < 0);
         let (first, by) = if falls { (self.groups - 1, -1) } else { (0, 1) };
@@ -84,7 +86,7 @@ impl<'a, T: Real, const P: usize> Tiles<'a, Across<T, P>> {
         (axis, by): (usize, isize),
         ahead: usize,
         len: usize,
-        mut visit: impl FnMut(usize, Cursors<'a, T>),
+        mut visit: impl FnMut(usize, Cursors<'a, L>),
     ) {
         if len == 0 {
             return;
@@ -120,13 +122,16 @@ impl<'a, T: Real, const P: usize> Tiles<'a, Across<T, P>> {
     }
 }
 
-impl<T: Real> Cursor<'_, T> {
+impl<T: Real, const P: usize> Cursor<'_, Across<T, P>> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S) -> T::Line<S> {
         prefetch(self.line.wrapping_offset(self.ahead));
         // SAFETY: a cursor is at a whole line, or at each of its quarters.
         unsafe {
-            let Some(apart) = self.apart else { return load(simd, self.line) };
+            if !Across::<T, P>::MAY_LIE_APART {
+                return load(simd, self.line);
+            }
+            let apart = self.apart;
             let low = load::<S, f64x2<S>>(simd, self.line)
                 .combine(load::<S, f64x2<S>>(simd, self.line.offset(apart)));
             let high = load::<S, f64x2<S>>(simd, self.line.offset(2 * apart))
@@ -135,6 +140,26 @@ impl<T: Real> Cursor<'_, T> {
         }
     }
 
+    #[inline(always)]
+    pub fn store<S: Simd>(self, line: T::Line<S>) {
+        prefetch(self.line.wrapping_offset(self.ahead));
+        // SAFETY: a cursor is at a whole line, or at each of its quarters.
+        unsafe {
+            if !Across::<T, P>::MAY_LIE_APART {
+                return store(self.line, line);
+            }
+            let apart = self.apart;
+            let (low, high) = line.bitcast::<f64x8<S>>().split();
+            let ((first, second), (third, fourth)) = (low.split(), high.split());
+            store(self.line, first);
+            store(self.line.offset(apart), second);
+            store(self.line.offset(2 * apart), third);
+            store(self.line.offset(3 * apart), fourth);
+        }
+    }
+}
+
+impl<T: Real> Cursor<'_, Across<T>> {
     /// The line in `f64`, once it has been loaded as it is.
     #[inline(always)]
     pub fn widen<S: Simd>(self, simd: S) -> [f64x8<S>; 2] {
@@ -144,20 +169,29 @@ impl<T: Real> Cursor<'_, T> {
         // SAFETY: a cursor is at a whole line.
         T::widen(unsafe { load(simd, self.line) })
     }
+}
+
+impl<T: Real> Cursor<'_, Packed<T>> {
+    /// Where the first `N` numbers are, and the last `N`.
+    #[inline(always)]
+    fn ends<const N: usize>(self) -> [*mut [T; N]; 2] {
+        prefetch(self.line.wrapping_offset(self.ahead));
+        let last = self.entries.checked_sub(N).expect("there are so many");
+        [self.line.cast(), self.line.cast::<T>().wrapping_add(last).cast()]
+    }
 
     #[inline(always)]
-    pub fn store<S: Simd>(self, line: T::Line<S>) {
-        prefetch(self.line.wrapping_offset(self.ahead));
-        // SAFETY: a cursor is at a whole line, or at each of its quarters.
-        unsafe {
-            let Some(apart) = self.apart else { return store(self.line, line) };
-            let (low, high) = line.bitcast::<f64x8<S>>().split();
-            let ((first, second), (third, fourth)) = (low.split(), high.split());
-            store(self.line, first);
-            store(self.line.offset(apart), second);
-            store(self.line.offset(2 * apart), third);
-            store(self.line.offset(3 * apart), fourth);
-        }
+    pub fn load_ends<const N: usize>(self) -> [[T; N]; 2] {
+        let [first, last] = self.ends();
+        // SAFETY: both are checked to lie in the matrix.
+        unsafe { [first.read_unaligned(), last.read_unaligned()] }
+    }
+
+    #[inline(always)]
+    pub fn store_ends<const N: usize>(self, numbers: [[T; N]; 2]) {
+        let [first, last] = self.ends();
+        // SAFETY: both are checked to lie in the matrix.
+        unsafe { (first.write_unaligned(numbers[0]), last.write_unaligned(numbers[1])) };
     }
 }
 

@@ -166,11 +166,23 @@ impl<'a> Operand<'a> {
         (TIME + 1..self.axes.len()).find(|&axis| self.axes[axis].len > 1)
     }
 
+    /// The longest batch axis but `skipped`.
+    pub fn longest_axis(&self, skipped: Option<usize>) -> Option<usize> {
+        (TIME + 1..self.axes.len())
+            .filter(|&axis| Some(axis) != skipped)
+            .max_by_key(|&axis| self.axes[axis].len)
+    }
+
     /// The last batch axis, if it lies inside time in memory, as all do if there is one step.
     pub fn inner_axis(&self) -> Option<usize> {
         let last = self.axes.len() - 1;
         let inside = self.axes[last].stride.unsigned_abs() < self.axes[TIME].stride.unsigned_abs();
         (inside || (last != TIME && self.steps() == 1)).then_some(last)
+    }
+
+    /// How many lanes lie side by side, along the [`Self::inner_axis`].
+    pub fn abreast(&self) -> usize {
+        self.inner_axis().map_or(1, |axis| self.axes[axis].len)
     }
 
     /// How many matrices should be copied together, since they share cache lines, as in Fortran's order.

@@ -62,7 +62,7 @@ impl Course {
 }
 
 /// One pass: the state starts as `first`, crosses each leg, and is left in `last`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sweep<'a> {
     pub course: Course,
     pub first: Option<Operand<'a>>,
@@ -95,6 +95,21 @@ impl<'a> Sweep<'a> {
                 [factors, addends, prefixes, states, gradients]
             });
         legs.chain([&mut self.first, &mut self.last]).flatten()
+    }
+
+    /// The same pass on `range` of one batch axis.
+    pub fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
+        let (mut sweep, narrow) =
+            (self.clone(), |operand: &mut Operand| *operand = operand.narrow(axis, range.clone()));
+        sweep.operands().for_each(narrow);
+        sweep.legs.iter_mut().flat_map(|leg| &mut leg.keep).for_each(narrow);
+        sweep
+    }
+
+    /// Makes the numbers along a batch axis the columns of one row.
+    pub fn fold_into_columns(&mut self, axis: usize) {
+        self.operands().for_each(|operand| operand.cols = operand.axes.remove(axis));
+        self.legs.iter_mut().flat_map(|leg| &mut leg.keep).for_each(|keep| *keep = keep.without(axis));
     }
 
     pub fn steps(&self) -> usize {

@@ -10,27 +10,79 @@ use crate::error::Result;
 use crate::kernel::affine::{Kernels, Stepping};
 use crate::kernel::{Across, Lookahead, Numbers, Packed, Real, Tile, Tiles};
 use crate::layout::{Course, Schedule, Sweep};
-use crate::schedule::{self, Algebra, Summarize, in_windows};
+use crate::schedule::{Algebra, Summarize, in_windows};
 
 /// A summary's scale starts from this. Then whatever underflows in it would have underflowed in a
 /// state up to that size, too.
 const HEADROOM: f64 = power_of_two(256);
 
-pub fn run<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
-    let (course, in_order) = (sweep.course, schedule == Schedule::Sequential);
-    let is_complex = sweep.lead().dtype().parts() == 2;
-    if is_complex && sweep.lead().lanes() <= 2 && (in_order || sweep.restarts()) {
-        schedule::in_order(&Recurrence::<Packed<T>> { course, in_order, layout: PhantomData }, sweep)
-    } else if is_complex {
-        in_windows(&Recurrence::<Across<T, 2>> { course, in_order, layout: PhantomData }, sweep, schedule)
+/// From so many steps, rows of two real numbers are quicker with a chunk of time in each element of a vector.
+const LONG_PAIR: usize = 4096;
+
+/// So many steps of lanes that do not fill a vector repay a pass of their own.
+const STEPS_WORTH_A_PASS: usize = 64;
+
+pub fn run<T: Real>(sweep: Sweep, schedule: Schedule) -> Result<()> {
+    let (lead, has_factors) = (sweep.lead(), sweep.legs[0].factors.is_some());
+    let (lanes, parts) = (lead.abreast(), lead.dtype().parts());
+    let is_row = |lanes| fit_one_row(lanes, parts, has_factors);
+    let is_serial = schedule == Schedule::Sequential || sweep.restarts();
+    let is_brief = sweep.steps() < LONG_PAIR && !(parts == 2 && has_factors);
+    let whole = lanes - lanes % (T::LANES / parts);
+    if is_row(lanes) || (lanes * parts == 2 && lead.lanes() * parts <= 4 && (is_serial || is_brief)) {
+        as_rows::<T>(sweep, schedule)
+    } else if let Some(axis) = lead.inner_axis()
+        && whole > 0
+        && (lanes - whole) * parts > 1
+        && sweep.steps() >= STEPS_WORTH_A_PASS
+    {
+        as_lanes::<T>(&sweep.narrow(axis, 0..whole), schedule)?;
+        as_rows::<T>(sweep.narrow(axis, whole..lanes), schedule)
     } else {
-        in_best_layout!(sweep, schedule, Recurrence { course, in_order })
+        as_lanes::<T>(&sweep, schedule)
+    }
+}
+
+/// Whether so many `lanes` side by side are quickest as the row of one. A complex product waits long for the last.
+pub fn fit_one_row(lanes: usize, parts: usize, has_factors: bool) -> bool {
+    if parts == 2 && has_factors { 3..=7 } else { 3_usize.div_ceil(parts)..=Numbers::LEN / parts }
+        .contains(&lanes)
+}
+
+fn as_rows<T: Real>(mut sweep: Sweep, schedule: Schedule) -> Result<()> {
+    sweep.lead().inner_axis().inspect(|&axis| sweep.fold_into_columns(axis));
+    let how = How::new(&sweep, schedule);
+    in_windows(&Recurrence::<Packed<T>> { how, layout: PhantomData }, &sweep, schedule)
+}
+
+fn as_lanes<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
+    let how = How::new(sweep, schedule);
+    if how.parts == 2 {
+        in_windows(&Recurrence::<Across<T, 2>> { how, layout: PhantomData }, sweep, schedule)
+    } else {
+        in_best_layout!(sweep, schedule, Recurrence { how })
+    }
+}
+
+/// What a pass is in any layout.
+#[derive(Clone, Copy)]
+struct How {
+    course: Course,
+    in_order: bool,
+    /// Numbers in each lane, and real numbers in each of those.
+    columns: usize,
+    parts: usize,
+}
+
+impl How {
+    fn new(sweep: &Sweep, schedule: Schedule) -> Self {
+        let [_, columns, parts] = sweep.state();
+        Self { course: sweep.course, in_order: schedule == Schedule::Sequential, columns, parts }
     }
 }
 
 struct Recurrence<L> {
-    course: Course,
-    in_order: bool,
+    how: How,
     layout: PhantomData<L>,
 }
 
@@ -46,16 +98,16 @@ impl<L: Kernels> Algebra for Recurrence<L> {
     type Carry = Carry;
 
     fn start(&self, carry: &mut Carry, groups: usize, first: Option<Tile<L>>) {
-        carry.fresh = first.is_none() && self.course.multiplies_out();
-        reset(&mut carry.states, groups, L::splat(carry.fresh.into()));
+        carry.fresh = first.is_none() && self.how.course.multiplies_out();
+        reset(&mut carry.states, groups, Numbers::filled(carry.fresh.into(), self.how.parts));
         first.inspect(|first| first.read(&mut carry.states));
     }
 
     fn sweep(&self, carry: &mut Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
         let how = Stepping {
-            course: self.course,
+            course: self.how.course,
             fresh: std::mem::take(&mut carry.fresh),
-            in_order: self.in_order,
+            in_order: self.how.in_order,
         };
         L::sweep(&mut carry.states, tiles, how, ahead);
     }
@@ -70,32 +122,34 @@ impl<L: Kernels> Summarize for Recurrence<L> {
     type Summary = (Vec<Numbers>, Vec<Numbers>);
 
     fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
-        reset(scales, tiles.groups, L::splat(HEADROOM));
-        reset(addends, tiles.groups, L::splat(0.0));
-        L::summarize(addends, scales, tiles, self.course, ahead);
+        reset(scales, tiles.groups, Numbers::filled(HEADROOM, self.how.parts));
+        reset(addends, tiles.groups, Numbers::default());
+        L::summarize(addends, scales, tiles, self.how.course, ahead);
     }
 
     fn apply(&self, (scales, addends): &mut Self::Summary, carry: &mut Carry, starts: &mut Carry) -> bool {
-        let get = |numbers: &Numbers, lane: usize| {
-            let parts = &numbers.0.as_flattened()[lane * L::PARTS..][..L::PARTS];
+        let get = |numbers: &Numbers, index: usize| {
+            let parts = &numbers.0.as_flattened()[index * self.how.parts..][..self.how.parts];
             Complex64::new(parts[0], parts.get(1).copied().unwrap_or(0.0))
         };
-        let set = |numbers: &mut Numbers, lane: usize, z: Complex64| {
-            numbers.0.as_flattened_mut()[lane * L::PARTS..][..L::PARTS]
-                .copy_from_slice(&[z.re, z.im][..L::PARTS]);
+        let set = |numbers: &mut Numbers, index: usize, z: Complex64| {
+            numbers.0.as_flattened_mut()[index * self.how.parts..][..self.how.parts]
+                .copy_from_slice(&[z.re, z.im][..self.how.parts]);
         };
-        reset(&mut starts.states, scales.len(), L::splat(0.0));
+        reset(&mut starts.states, scales.len(), Numbers::default());
         for (group, starts) in starts.states.iter_mut().enumerate() {
-            let mut s = get(&carry.states[group], 0);
-            for lane in 0..L::WIDTH {
-                set(starts, lane, s);
-                let within = s.l1_norm() <= HEADROOM;
-                s = get(&scales[group], lane) * s / HEADROOM + get(&addends[group], lane);
-                if !(within && s.is_finite()) {
-                    return false;
+            for column in 0..self.how.columns {
+                let mut s = get(&carry.states[group], column);
+                for index in (0..L::WIDTH).map(|lane| lane * self.how.columns + column) {
+                    set(starts, index, s);
+                    let within = s.l1_norm() <= HEADROOM;
+                    s = get(&scales[group], index) * s / HEADROOM + get(&addends[group], index);
+                    if !(within && s.is_finite()) {
+                        return false;
+                    }
                 }
+                set(&mut addends[group], column, s);
             }
-            set(&mut addends[group], 0, s);
         }
         std::mem::swap(&mut carry.states, addends);
         carry.fresh = false;

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::{fills_runs, reset};
+use super::{reset, runs_along};
 use crate::error::Result;
 use crate::kernel::logits::adjoint::{self, Adjoints};
 use crate::kernel::logits::{Kernels, Masses, Shown};
@@ -32,7 +32,7 @@ pub fn run<T: Real>(job: &Job, operation: Operation, schedule: Schedule) -> Resu
 
 fn scan<T: Real>(sweep: &Sweep, shown: Shown, exclusive: bool, schedule: Schedule) -> Result<()> {
     let (lead, shows_steps) = (sweep.lead(), sweep.legs[0].states.is_some());
-    if !shows_steps && fills_runs::<T>(lead, lead.steps()) && lead.inner_axis().is_none() {
+    if !shows_steps && runs_along::<T>(lead, lead.steps()) {
         in_windows(&Logits::<Along<T, false>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
     } else {
         in_windows(&Logits::<Across<T>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
@@ -125,6 +125,7 @@ struct Gradient<'a, T> {
 impl<T: Real> Algebra for Gradient<'_, T> {
     type Layout = Across<T>;
     type Carry = Vec<Adjoints>;
+    const COST: usize = 3;
 
     fn start(&self, carry: &mut Vec<Adjoints>, groups: usize, _: Option<Tile<Across<T>>>) {
         reset(carry, groups, Adjoints::default());

@@ -103,9 +103,10 @@ impl Method {
     /// Whether its lanes lie side by side in blocks so small that they are faster as the marked sequences of one.
     pub fn has_short_lanes(&self, job: &Job) -> bool {
         let lead = job.lead();
-        let fills = |lanes: usize| lanes * self.dtype.working().size() >= 32;
-        let lanes = lead.inner_axis().map(|axis| lead.axes()[axis].len);
-        self.numbers && lanes.is_some_and(|lanes| fills(lanes) && lanes * lead.steps() < SMALLEST_TASK)
+        let (lanes, has_factors) = (lead.abreast(), job[Role::Factors].is_some());
+        let as_rows = !self.is_range_safe() && affine::fit_one_row(lanes, self.dtype.parts(), has_factors);
+        let fills = lanes * self.dtype.working().size() >= 32;
+        self.numbers && !as_rows && fills && lanes * lead.steps() < SMALLEST_TASK
     }
 
     /// Whether it is a product of real numbers, which has kernels of its own.
@@ -119,7 +120,7 @@ impl Method {
 
     fn sweep<T: Real>(&self, sweep: Sweep) -> Result<()> {
         if self.numbers {
-            affine::run::<T>(&sweep, self.schedule)
+            affine::run::<T>(sweep, self.schedule)
         } else {
             matmul::run::<T>(sweep, self.schedule)
         }

@@ -35,10 +35,11 @@ use crate::layout::Operand;
 /// Bytes of scratch that a pass may take, whatever its length, before it works piece by piece.
 const SCRATCH_BUDGET: usize = 4 << 20;
 
-/// Whether lanes of numbers of so many `steps` are long enough for the kernels that run along time.
-fn fills_runs<T: Real>(lead: &Operand, steps: usize) -> bool {
+/// Whether lanes of numbers suit the kernels that run along time: they lie apart, and have enough `steps`.
+fn runs_along<T: Real>(lead: &Operand, steps: usize) -> bool {
     // From there they were seen to beat the kernels across lanes, which are at their best on whole lines of `f32`.
-    steps >= if T::DTYPE == DType::Float32 && lead.lanes() >= T::LANES { 112 } else { 48 }
+    let enough = if T::DTYPE == DType::Float32 && lead.lanes() >= T::LANES { 112 } else { 48 };
+    steps >= enough && lead.inner_axis().is_none()
 }
 
 /// Leaves `value` in the `carry` of each of so many groups.
@@ -62,7 +63,7 @@ macro_rules! in_best_layout {
         use $crate::schedule::in_windows;
         let sweep = $sweep;
         let lead = sweep.lead();
-        let along = (super::fills_runs::<T>(lead, sweep.steps()) || sweep.restarts()) && lead.inner_axis().is_none();
+        let along = super::runs_along::<T>(lead, if sweep.restarts() { usize::MAX } else { sweep.steps() });
         let falls = sweep.legs[0].keep.as_ref().unwrap_or(lead).axes()[$crate::layout::TIME].stride < 0;
         match (along, falls) {
             (false, _) => in_windows(&$algebra::<Across<T>> { $($field,)* layout: PhantomData }, sweep, $schedule),

@@ -1,7 +1,11 @@
 //! A product or a sum of one step is that step. Setting up a state for each lane would take many times as long.
 
 use crate::kernel::copy_operand;
-use crate::layout::{Job, Role};
+use crate::layout::{Job, Operand, Role};
+use crate::schedule::pool;
+
+/// What one thread copies.
+const BYTES_A_NANOSECOND: usize = 16;
 
 /// Whether either pass of a linear `job` is a copy. A recurrence has two inputs, and `initial` would be another.
 pub fn is_copy(job: &Job) -> bool {
@@ -18,6 +22,19 @@ pub fn copy(job: &Job) {
         Some(grad) => (either(Role::FactorsGrad, Role::AddendsGrad), Some(grad)),
     };
     if let Some((to, from)) = to.zip(from).filter(|(to, from)| !to.aliases(from)) {
-        copy_operand(to, from);
+        share_copy(to, from);
     }
+}
+
+/// Threads take parts of the longest batch axis.
+fn share_copy(to: &Operand, from: &Operand) {
+    let bytes = to.lanes().saturating_mul(to.entries() * to.dtype().real().size());
+    let (axis, threads) = (to.longest_axis(None), pool::threads_for(bytes / BYTES_A_NANOSECOND));
+    let Some(axis) = axis.filter(|_| threads > 1) else { return copy_operand(to, from) };
+    let len = to.axes()[axis].len;
+    let part = len.div_ceil(2 * threads);
+    pool::for_each(threads, (0..len).step_by(part), |first| {
+        let [to, from] = [to, from].map(|operand| operand.narrow(axis, first..len.min(first + part)));
+        copy_operand(&to, &from);
+    });
 }

@@ -36,8 +36,12 @@ impl<A: Algebra> Pass<'_, '_, A> {
             let (mut carry, mut buffers, mut workspace): (_, Buffers, _) = Default::default();
             let lead = sweep.lead();
             for task in tasks {
-                let [at, next] =
-                    [task, (task + 1) % self.plan.tasks].map(|task| self.plan.region(lead, task));
+                let at = self.plan.region(lead, task);
+                let next = if self.plan.looks_ahead {
+                    self.plan.region(lead, (task + 1) % self.plan.tasks)
+                } else {
+                    at
+                };
                 let first =
                     sweep.first.as_ref().map(|first| Tile::gather(&first.block(&at), &mut buffers[0]));
                 algebra.start(&mut carry, at.groups.len, first);
@@ -79,9 +83,8 @@ impl<A: Algebra> Pass<'_, '_, A> {
         }
     }
 
-    /// Kernels of single lanes stream through memory, and prefetch as they go.
     pub fn look_ahead(&self, leg: &Leg, at: &Region) -> Lookahead {
-        if A::Layout::WIDTH > 1 && at.steps > 0 { Lookahead::of(leg, at) } else { Lookahead::default() }
+        if self.plan.looks_ahead && at.steps > 0 { Lookahead::of(leg, at) } else { Lookahead::default() }
     }
 
     pub fn sweep_and_scatter(

@@ -3,7 +3,7 @@
 use super::{Algebra, pool};
 use crate::error::Result;
 use crate::kernel::Layout;
-use crate::layout::{LINE, Operand, Region, Sweep, TIME, Walk};
+use crate::layout::{LINE, Operand, Region, Sweep, Walk};
 
 /// Lines in a tile that is copied. With half as many, cutting tiles took a third of the time.
 const TILE_LINES: usize = 256;
@@ -26,6 +26,9 @@ const BAND_LINES: usize = 16;
 /// The fewest bytes of a row of numbers that are worth a thread in a plain recurrence. On halves of this, two threads
 /// were slower than one. So were two that took windows of time in turn, as a wavefront.
 const NARROWEST_PIECE: usize = 1024;
+
+/// An operand of up to so many lines is as a rule in the cache already.
+const CACHED_LINES: usize = 1024;
 
 /// The shortest chunk of time that repays its summary.
 const SHORTEST_CHUNK: usize = 16;
@@ -50,6 +53,8 @@ pub struct Plan {
     pub steps: usize,
     /// The most steps in a chunk, if time is split.
     pub chunk: Option<usize>,
+    /// Whether the kernels are told what memory comes next. Those of single lanes prefetch as they go.
+    pub looks_ahead: bool,
 }
 
 /// The extent of a call, as far as a plan depends on it.
@@ -70,12 +75,6 @@ fn len(lead: &Operand, axis: Option<usize>) -> usize {
     axis.map_or(1, |axis| lead.axes()[axis].len)
 }
 
-/// The longest batch axis but `skipped`.
-fn longest(lead: &Operand, skipped: Option<usize>) -> Option<usize> {
-    let batch = (TIME + 1..lead.axes().len()).map(Some);
-    batch.filter(|&axis| axis != skipped).max_by_key(|&axis| len(lead, axis))?
-}
-
 impl Extent<'_, '_> {
     /// How many steps of one group fit in so many lines.
     fn steps_in(&self, lines: usize) -> usize {
@@ -87,7 +86,8 @@ impl Plan {
     pub fn new<A: Algebra>(sweep: &Sweep, may_split_time: bool) -> Self {
         let (lead, steps, width) = (sweep.lead(), sweep.steps(), A::Layout::WIDTH);
         let [rows, size, parts] = sweep.state();
-        let lane_bytes = size * parts * rows.max(size) * size_of::<<A::Layout as Layout>::Real>();
+        let entries = sweep.legs[0].factors.as_ref().map_or(0, Operand::entries).max(rows * size * parts);
+        let lane_bytes = entries * size_of::<<A::Layout as Layout>::Real>();
         let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
         let fewest = if width == 1 && size > 1 { lead.interleaved() } else { 1 };
         let extent =
@@ -95,14 +95,14 @@ impl Plan {
         let plan = if width == 1 {
             Self::singly(&extent, may_split_time)
         } else {
-            Self::abreast(&extent, width, may_split_time)
+            Self { looks_ahead: lines > CACHED_LINES, ..Self::abreast(&extent, width, may_split_time) }
         };
         // Lanes that lie side by side are the cheapest to scan, and the dearest to pass between cores.
         let side_by_side = plan.lanes.is_some() && plan.lanes == extent.inner;
         let line = if side_by_side { 1 } else { 5 } + 5 * (A::COST - 1);
         let nanoseconds = lines.saturating_mul(line * sweep.legs[0].operands().count().max(2)) / 2;
         let threads = pool::threads_for(nanoseconds.max(lead.lanes().saturating_mul(4)));
-        let row = len(lead, extent.inner);
+        let row = lead.abreast();
         let pieces = (lead.lanes() / row)
             .saturating_mul((row.saturating_mul(lane_bytes * A::COST) / NARROWEST_PIECE).max(1));
         plan.shared(lead, if side_by_side && size == 1 { threads.min(pieces) } else { threads })
@@ -110,7 +110,7 @@ impl Plan {
 
     /// Tasks of up to `groups` single lanes, for a caller that cuts time by itself.
     pub fn of_lanes(lead: &Operand, groups: usize, threads: usize) -> Self {
-        let axis = lead.inner_axis().or(longest(lead, None));
+        let axis = lead.inner_axis().or(lead.longest_axis(None));
         Self::with_tiles(axis, 1, lead.steps(), groups).shared(lead, threads)
     }
 
@@ -150,12 +150,13 @@ impl Plan {
             threads: 1,
             steps,
             chunk: None,
+            looks_ahead: false,
         }
     }
 
     /// For lanes that are neighbours in memory: a few steps of many of them.
     fn in_rows(extent: &Extent, width: usize) -> Self {
-        let groups = (len(extent.lead, extent.inner) / width).clamp(1, extent.steps_in(ROW_LINES));
+        let groups = (extent.lead.abreast() / width).clamp(1, extent.steps_in(ROW_LINES));
         let steps = (extent.steps_in(ROW_LINES * ROW_STEPS) / groups).min(extent.steps_in(TILE_LINES));
         Self::with_tiles(extent.inner, width, steps, groups)
     }
@@ -170,7 +171,7 @@ impl Plan {
         } else {
             let steps = extent.steps_in(RUN_LINES / 4).min(extent.steps).max(1);
             Self::with_tiles(
-                longest(extent.lead, None),
+                extent.lead.longest_axis(None),
                 1,
                 steps,
                 (extent.steps_in(RUN_LINES) / steps).min(256),
@@ -180,7 +181,7 @@ impl Plan {
 
     /// For layouts that fill a vector with lanes, or else with chunks of time.
     fn abreast(extent: &Extent, width: usize, may_split_time: bool) -> Self {
-        let (inner, rows) = (extent.inner, len(extent.lead, extent.inner));
+        let (inner, rows) = (extent.inner, extent.lead.abreast());
         let foldable = rows < 2 * width && rows != width && rows <= extent.steps_in(TILE_LINES);
         let long = may_split_time && extent.steps >= SHORTEST_CHUNK * width;
         let few = |axis| {
@@ -191,9 +192,11 @@ impl Plan {
             // Numbers that fill a vector where they lie are up to ten times slower by any other way.
             Some(_) if extent.step_bytes == LINE && rows >= width => (inner, None),
             Some(_) if !foldable && !few(inner) => (inner, None),
-            Some(_) if foldable && !few(longest(extent.lead, inner)) => (longest(extent.lead, inner), inner),
-            _ if long && few(longest(extent.lead, None)) => (None, inner.filter(|_| foldable)),
-            _ => (longest(extent.lead, None), None),
+            Some(_) if foldable && !few(extent.lead.longest_axis(inner)) => {
+                (extent.lead.longest_axis(inner), inner)
+            }
+            _ if long && few(extent.lead.longest_axis(None)) => (None, inner.filter(|_| foldable)),
+            _ => (extent.lead.longest_axis(None), None),
         };
         if let Some(last @ 2..) =
             lanes.filter(|_| lanes == inner && extent.step_bytes == LINE && rows == width)

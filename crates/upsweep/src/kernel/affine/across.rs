@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x8, prelude::*};
 
 use super::precision::{Narrow, Precision, Wide};
+use super::step::Step;
 use super::{Kernels, Stepping};
-use crate::kernel::complex::{Conjugate, picked, swapped};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
-use crate::kernel::vector::{Real, splat};
+use crate::kernel::vector::Real;
 use crate::kernel::views::Cursors;
 use crate::kernel::{Across, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
@@ -21,8 +21,6 @@ const MANY_GROUPS: usize = 3;
 const LINES_AHEAD: usize = 48;
 
 impl<T: Real, const P: usize> Kernels for Across<T, P> {
-    const PARTS: usize = P;
-
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead) {
         // Widening would double the time of a complex64 recurrence, whose rounding does not pile up
         // as that of a sum or a product does. A summary, which writes nothing, needs the range.
@@ -105,63 +103,22 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
         }
     }
 
-    /// One step of one group, which `starts` a sequence or not. Everything is read before it is written.
     #[inline(always)]
-    fn step(self, mut s: Line<S, T, W>, here: Cursors<T>, starts: bool, course: Course) -> Line<S, T, W> {
-        let (simd, zero) = (self.0, [splat::<S, W::Vector>(self.0, 0.0); 2]);
-        let start = self.load(&Across::<T, P>::splat(if course.affine { 0.0 } else { 1.0 }));
-        if starts && !BACKWARD {
-            s = here.prefixes.map_or(
-                start,
-                #[inline(always)]
-                |seeds| W::unpack(seeds.load(simd)),
-            );
-        }
-        let (mut next, mut g) = (s, zero);
-        if let Some(addends) = here.addends {
-            g = W::unpack(addends.load(simd));
-        }
-        match here.factors {
-            _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
-            Some(factors) if starts && !course.affine && here.prefixes.is_none() => {
-                next = W::unpack(factors.load(simd))
-            }
-            Some(factors) => next = self.mul_add(W::unpack(factors.load(simd)), s, g),
-            None => (0..W::VECTORS).for_each(
-                #[inline(always)]
-                |half| next[half] += g[half],
-            ),
-        }
-        if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
-            let y = if starts { start } else { W::unpack(prefixes.load(simd)) };
-            gradients.store(W::pack(self.mul_add(y, s, zero)));
-        }
-        if let Some(states) = here.states {
-            states.store(W::pack(if BACKWARD || course.exclusive { s } else { next }));
-        }
-        next
-    }
-
-    /// `x * s + g`. Going backward `x` is conjugated, and adds nothing where `s` is zero.
-    #[inline(always)]
-    fn mul_add(self, x: Line<S, T, W>, s: Line<S, T, W>, g: Line<S, T, W>) -> Line<S, T, W> {
-        let mut sum = g;
-        for half in 0..W::VECTORS {
-            let (x, s, g) = (x[half], s[half], g[half]);
-            let zero: W::Vector = splat(self.0, 0.0);
-            let mut dead = s.simd_eq(zero);
-            sum[half] = if P == 1 {
-                x.mul_add(s, g)
-            } else {
-                dead &= swapped(s).simd_eq(zero);
-                let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
-                conjugate.join(picked(x, 0).mul_add(s, g), picked(x, 1) * s)
-            };
-            if BACKWARD {
-                sum[half] = dead.select(g, sum[half]);
-            }
-        }
-        sum
+    fn step(
+        self,
+        s: Line<S, T, W>,
+        here: Cursors<Across<T, P>>,
+        starts: bool,
+        course: Course,
+    ) -> Line<S, T, W> {
+        Step::<P, BACKWARD> { course, vectors: W::VECTORS, starts }.take(
+            s,
+            here,
+            #[inline(always)]
+            |from| W::unpack(from.load(self.0)),
+            #[inline(always)]
+            |to, line| to.store(W::pack(line)),
+        )
     }
 
     /// Between steps a state waits in its own place, as the bits of its precision.

@@ -22,12 +22,10 @@ use crate::layout::Course;
 const TAME: f64 = power_of_two(120);
 
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
-    const PARTS: usize = 1;
-
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
         if how.in_order {
             for (group, state) in states.iter_mut().enumerate() {
-                state[0] = one_by_one([state[0], 0.0], tiles, group, 0..tiles.steps, how)[0];
+                state[0] = one_by_one([state[0], 0.0], tiles.runs(group), 0..tiles.steps, how.course)[0];
             }
         } else {
             regroup(states, None, tiles, how.course);
@@ -81,8 +79,7 @@ impl<S: Simd, const REVERSE: bool> Recurrence<S, REVERSE> {
                     true => self.cross::<T, true>(carry, runs, &span, &mut results),
                     false => self.cross::<T, false>(carry, runs, &span, &mut results),
                 };
-                carry = crossed
-                    .unwrap_or_else(|| one_by_one(carry, tiles, group, span, Stepping::in_order(self.1)));
+                carry = crossed.unwrap_or_else(|| one_by_one(carry, runs, span, self.1));
             }
             states[group][0] = carry[0];
             if let Some(scales) = &mut scales {

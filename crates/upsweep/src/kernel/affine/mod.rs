@@ -5,22 +5,15 @@
 mod across;
 mod along;
 mod precision;
+mod rows;
 mod singly;
+mod step;
 
 use super::{Layout, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
 /// The passes, for one layout. Each takes the state of every group across its tiles.
 pub trait Kernels: Layout {
-    /// Real numbers in one number.
-    const PARTS: usize;
-
-    /// The real number `value` in every lane.
-    #[inline(always)]
-    fn splat(value: f64) -> Numbers {
-        Numbers([std::array::from_fn(|index| if index % Self::PARTS == 0 { value } else { 0.0 }); 2])
-    }
-
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead);
 
     /// Also multiplies `scales` by the factors, and writes nothing.

@@ -109,7 +109,7 @@ impl<S: Simd, T: Real> State<S, T> {
 }
 
 /// Where `beside + ln(1 + rest)` goes, and those two.
-type Pending<'a, S, T> = (Cursor<'a, T>, [<T as Real>::Line<S>; 2]);
+type Pending<'a, S, T> = (Cursor<'a, Across<T>>, [<T as Real>::Line<S>; 2]);
 
 #[inline(always)]
 fn settle<S: Simd, T: Real>(pending: Option<Pending<S, T>>) {

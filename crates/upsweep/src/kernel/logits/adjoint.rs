@@ -82,7 +82,7 @@ fn pull_back<S: Simd, T: Real, const ENTROPY: bool>(
 }
 
 #[inline(always)]
-fn wide<S: Simd, T: Real>(simd: S, at: Option<Cursor<T>>) -> [f64x8<S>; 2] {
+fn wide<S: Simd, T: Real>(simd: S, at: Option<Cursor<Across<T>>>) -> [f64x8<S>; 2] {
     match at {
         Some(at) => T::widen(at.load(simd)),
         None => [f64x8::splat(simd, 0.0); 2],

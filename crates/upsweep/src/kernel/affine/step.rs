@@ -1,0 +1,82 @@
+//! One step of a recurrence on vectors, however they are loaded.
+
+use fearless_simd::prelude::*;
+
+use crate::kernel::complex::{Conjugate, picked, swapped};
+use crate::kernel::vector::{Real, splat};
+use crate::kernel::views::{Cursor, Cursors};
+use crate::layout::Course;
+
+/// A step on numbers of `P` parts.
+#[derive(Clone, Copy)]
+pub struct Step<const P: usize, const BACKWARD: bool> {
+    pub course: Course,
+    /// How many of the two vectors of a state are used.
+    pub vectors: usize,
+    /// Whether it starts a sequence.
+    pub starts: bool,
+}
+
+#[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
+impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
+    /// Returns the state that follows `s`. Everything is read before it is written.
+    #[inline(always)]
+    pub fn take<S: Simd, V: SimdFloat<S, Element: Real>, L: Copy>(
+        self,
+        mut s: [V; 2],
+        here: Cursors<L>,
+        load: impl Fn(Cursor<L>) -> [V; 2],
+        store: impl Fn(Cursor<L>, [V; 2]),
+    ) -> [V; 2] {
+        let (Self { course, starts, .. }, simd) = (self, s[0].token());
+        let zero = [splat::<S, V>(simd, 0.0); 2];
+        let one = V::from_fn(
+            simd,
+            #[inline(always)]
+            |index| Real::from_f64((index % P == 0).into()),
+        );
+        let start = if course.affine { zero } else { [one; 2] };
+        if starts && !BACKWARD {
+            s = if let Some(seeds) = here.prefixes { load(seeds) } else { start };
+        }
+        let (mut next, g) = (s, if let Some(addends) = here.addends { load(addends) } else { zero });
+        match here.factors {
+            _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
+            Some(factors) if starts && !course.affine && here.prefixes.is_none() => next = load(factors),
+            Some(factors) => next = self.mul_add(load(factors), s, g),
+            None => (0..self.vectors).for_each(
+                #[inline(always)]
+                |half| next[half] += g[half],
+            ),
+        }
+        if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
+            store(gradients, self.mul_add(if starts { start } else { load(prefixes) }, s, zero));
+        }
+        if let Some(states) = here.states {
+            store(states, if BACKWARD || course.exclusive { s } else { next });
+        }
+        next
+    }
+
+    /// `x * s + g`. Going backward `x` is conjugated, and adds nothing where `s` is zero.
+    #[inline(always)]
+    pub fn mul_add<S: Simd, V: SimdFloat<S, Element: Real>>(self, x: [V; 2], s: [V; 2], g: [V; 2]) -> [V; 2] {
+        let mut sum = g;
+        for half in 0..self.vectors {
+            let (x, s, g) = (x[half], s[half], g[half]);
+            let zero: V = splat(s.token(), 0.0);
+            let mut dead = s.simd_eq(zero);
+            sum[half] = if P == 1 {
+                x.mul_add(s, g)
+            } else {
+                dead &= swapped(s).simd_eq(zero);
+                let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
+                conjugate.join(picked(x, 0).mul_add(s, g), picked(x, 1) * s)
+            };
+            if BACKWARD {
+                sum[half] = dead.select(g, sum[half]);
+            }
+        }
+        sum
+    }
+}
