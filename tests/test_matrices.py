@@ -45,7 +45,7 @@ def test_gradient_from_checkpoints(rng, op, dtype, size, rows):
         case.assert_close(got, expected)
 
 
-@pytest.mark.parametrize(("steps", "size"), [(50_001, 2), (20_001, 3), (9001, 7), (2001, 16), (301, 70)])
+@pytest.mark.parametrize(("steps", "size"), [(50_001, 2), (20_001, 3), (9001, 7), (2001, 16), (301, 70), (5, 190)])
 def test_one_long_chain_on_many_threads(rng, steps, size):
     a, results = steady_factors(rng, "cummatmul", (steps, size, size), steps, "float64"), set()
     for threads in (1, 2, 5):

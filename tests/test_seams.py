@@ -58,6 +58,16 @@ def test_matrices_that_share_cache_lines(rng, op, shape, axis):
     assert_both_passes(Case(op, inputs, shape[axis], {"axis": axis}, rng))
 
 
+@pytest.mark.parametrize("op", ["cummatmul", "chain_matmul", "matrix_scan"])
+@pytest.mark.parametrize(("dtype", "order"), [("float32", "C"), ("float64", "F"), ("complex64", "C")])
+def test_threads_share_the_rows_of_a_few_large_matrices(rng, op, dtype, order):
+    inputs = [steady_factors(rng, op, (3, 131, 131), 3, dtype).copy(order)]
+    options = {"axis": 0, "reverse": order == "F"}
+    if op == "matrix_scan":
+        inputs, options["state"] = [*inputs, normal(rng, (3, 131, 101), dtype).astype(dtype)], "matrix"
+    assert_both_passes(Case(op, inputs, 3, options, rng))
+
+
 @pytest.mark.parametrize("gates", [(7, 500, 400), (400,), (7, 1, 1)])
 def test_half_precision_with_more_lanes_than_scratch(rng, gates):
     a, b = rng.uniform(0.5, 0.9, gates).astype("float16"), (rng.random((7, 500, 400)) / 64).astype("float16")

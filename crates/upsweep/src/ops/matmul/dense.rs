@@ -4,7 +4,8 @@
 //! only row `r` of the one before, so a thread takes a window of steps and crosses it with one
 //! band of rows after another, handing each band on to the thread with the next window. Going
 //! backward it then forms its window's gradients, which wait for nobody. Each factor is read by
-//! one thread, and the order of every sum stays the same.
+//! one thread, and the order of every sum stays the same. With too few steps for that as well, they
+//! share the rows of each product.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -26,6 +27,12 @@ const SHARED_WINDOW_BYTES: usize = 128 << 10;
 
 /// So many rows use a factor often enough to repay an aligned copy of it.
 const ROWS_WORTH_A_COPY: usize = 96;
+
+/// A team's threads all read each factor, so calling one costs so many times what it does elsewhere.
+const TEAM_COST: usize = 2;
+
+/// The fewest rows that are worth a thread of a team.
+const FEWEST_ROWS: usize = 12;
 
 pub fn run<T: Real>(sweep: &Sweep) -> Result<()> {
     let pass = Pass::<T>::new(sweep);
@@ -51,6 +58,8 @@ struct Pass<'a, 'b, T> {
     /// Threads on each task. If there are several, tasks take turns.
     crew: usize,
     bands: usize,
+    /// Threads on each product, if the crew is one.
+    team: usize,
     /// Steps in a window.
     window: usize,
     real: PhantomData<T>,
@@ -62,9 +71,9 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         let (size, parts, lanes) = (lead.matrix().1, lead.dtype().parts(), lead.lanes());
         let products = if sweep.legs[0].gradients.is_some() { 2 } else { 1 };
         let lines = (size * parts).div_ceil(T::LANES) * size;
-        let work =
-            [lanes, sweep.steps(), lines, parts, products].into_iter().fold(rows + 4, usize::saturating_mul);
-        let threads = pool::threads_for(work / 5);
+        let each = lines.saturating_mul(parts).saturating_mul(rows + 4).div_ceil(5);
+        let nanoseconds = [lanes, sweep.steps(), products].into_iter().fold(each, usize::saturating_mul);
+        let threads = pool::threads_for(nanoseconds);
         let steps_in =
             |bytes: usize| (bytes / (lines * T::LANES * size_of::<T>()).max(1)).max(lead.interleaved());
         let shared_window = steps_in(SHARED_WINDOW_BYTES).min(sweep.steps() / (8 * threads)).max(2);
@@ -72,15 +81,40 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         let sums = rows * parts * lines / size;
         let bands = threads.div_ceil(products).min(sums / 8).min(rows / 2).max(1);
         let crew = threads.min(bands * products).min(sweep.steps() / (2 * shared_window));
-        if lanes < crew {
-            let (plan, window) = (Plan::of_lanes(lead, 1, 1), shared_window);
-            return Self { sweep, plan, crew, bands, window, real: PhantomData };
+        let team = pool::threads_for(each / TEAM_COST).min(rows / FEWEST_ROWS);
+        let alone = Self {
+            sweep,
+            plan: Plan::of_lanes(lead, 1, 1),
+            crew: 1,
+            bands: 1,
+            team: 1,
+            window: 1,
+            real: PhantomData,
+        };
+        if lanes.max(crew) <= team / 2 {
+            return Self { team, window: lead.interleaved(), ..alone };
+        } else if lanes < crew {
+            return Self { crew, bands, window: shared_window, ..alone };
         }
         // A window is cut from whichever of time and lanes is contiguous.
         let room = steps_in(WINDOW_BYTES);
         let window = if lead.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
-        let plan = Plan::of_lanes(lead, room / window, threads);
-        Self { sweep, plan, crew: 1, bands: 1, window, real: PhantomData }
+        Self { plan: Plan::of_lanes(lead, room / window, threads), window, ..alone }
+    }
+
+    /// Runs `work` on so many `rows`, which a team shares out.
+    fn share_rows(
+        &self,
+        rows: usize,
+        ahead: &mut Lookahead,
+        work: impl Fn(Range<usize>, &mut Lookahead) + Sync,
+    ) {
+        if self.team == 1 {
+            return work(0..rows, ahead);
+        }
+        pool::for_each(self.team, 0..self.team, |member| {
+            work(member * rows / self.team..(member + 1) * rows / self.team, &mut Lookahead::default());
+        });
     }
 
     fn band(&self, index: usize) -> Range<usize> {
@@ -187,7 +221,11 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
             leg.addends.as_ref().map(|addends| gather(addends, addends.block(at), c, false)).transpose()?;
         for (band, turn) in turns.into_iter().enumerate() {
             let (states, addends) = (states.rows(self.band(band)), addends.map(|g| g.rows(self.band(band))));
-            self.cross(*turn.wait(), factors, addends, states, &mut ahead);
+            let carry = *turn.wait();
+            self.share_rows(self.band(band).len(), &mut ahead, |rows, ahead| {
+                let addends = addends.map(|g| g.rows(rows.clone()));
+                self.cross(carry.rows(rows.clone()), factors, addends, states.rows(rows), ahead);
+            });
         }
 
         if let (Some(out), Some(prefixes)) = (leg.gradients.as_ref().map(|out| out.block(at)), &leg.prefixes)
@@ -204,7 +242,10 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
                 addend: None,
                 conjugate: Conjugate::Left,
             };
-            product.run(&mut ahead);
+            self.share_rows(out.len(Block::ROW), &mut ahead, |rows, ahead| {
+                Product { out: gradients.rows(rows.clone()), left: product.left.rows(rows), ..product }
+                    .run(ahead);
+            });
             // What is not finite in any prefix is so in the latest, which is the first here.
             if !gradients.is_finite_along(Block::ROW) {
                 let left = Rows::<T>::copied(left, d)?;
