@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -84,6 +85,20 @@ fn run_on_shim(plan: &Plan, memory: &mut Memory) {
     }
 }
 
+/// The shim, beside its precompiled form. Parsing it for each kernel would take most of these tests' time.
+static SHIM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let header = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim.hpp");
+    std::fs::write(&header, include_str!("shim.hpp")).unwrap();
+    compile(&header, "-c", &header.with_extension("hpp.gch"));
+    header
+});
+
+fn compile(input: &Path, mode: &str, output: &Path) {
+    let mut compiler = Command::new("g++");
+    compiler.args(["-std=c++20", "-w", "-fPIC", mode, "-o"]).args([output, input]);
+    assert!(compiler.status().expect("these tests need g++").success());
+}
+
 /// The shim's state is static, so each library runs one grid at a time.
 fn compiled(source: Source) -> Arc<Mutex<Library>> {
     static LIBRARIES: LazyLock<Mutex<HashMap<Source, Arc<Mutex<Library>>>>> = LazyLock::new(Mutex::default);
@@ -93,11 +108,12 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
     assert!(source.shared_bytes <= 48 << 10, "a launch may not ask for more");
     assert!(source.cubin(90).unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
 
-    let (Source { name, text, shared_bytes }, shim) = (&source, include_str!("shim.hpp"));
+    let Source { name, text, shared_bytes } = &source;
+    let shim = &*SHIM;
     // The kernel's shared memory is its only array of unknown length.
     let text = text.replace("[];", r#"[] asm("shared");"#);
     let program = format!(
-        r#"{shim}
+        r#"#include {shim:?}
         __attribute__((visibility("hidden"))) __align__(16) uint8_t shared[{shared_bytes} + 1];
         namespace generated {{ {text} }}
         extern "C" bool run(unsigned x, unsigned y, unsigned block, void **parameters) {{
@@ -107,10 +123,8 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
     let folder = tempfile::tempdir().unwrap();
     let (input, output) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
     std::fs::write(&input, program).unwrap();
-    let mut compiler = Command::new("g++");
-    compiler.args(["-std=c++20", "-w", "-shared", "-fPIC", "-o"]).args([&output, &input]);
-    assert!(compiler.status().expect("these tests need g++").success());
-    // SAFETY: it has no initialisers but those of the shim's containers.
+    compile(&input, "-shared", &output);
+    // SAFETY: it has no initialisers.
     let library = Arc::new(Mutex::new(unsafe { Library::new(&output) }.unwrap()));
     LIBRARIES.lock().unwrap().insert(source, library.clone());
     library

@@ -3,12 +3,11 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <utility>
-#include <vector>
 
 #define __global__
 #define __device__
@@ -32,7 +31,7 @@ struct __nv_bfloat16 {
 struct Dim3 { unsigned x, y, z; };
 static Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-constexpr unsigned WARP = 32;
+constexpr unsigned WARP = 32, MOST_THREADS = 1024;
 constexpr size_t STACK = 256 << 10;
 
 enum class Waits { No, ForWarp, ForBlock, Done };
@@ -41,9 +40,9 @@ struct Thread {
   Waits waits;
   uint64_t offered;
 };
-static std::vector<Thread> threads;
+static Thread threads[MOST_THREADS];
 static ucontext_t scheduler;
-static std::function<void()> body;
+static void (*body)();
 
 static void wait(Waits waits) {
   threads[threadIdx.x].waits = waits;
@@ -58,7 +57,7 @@ static unsigned __activemask() { return ~0u; }
 template <class T> static T shuffle(T value, int by) {
   std::memcpy(&threads[threadIdx.x].offered, &value, sizeof value);
   __syncwarp();
-  if (threadIdx.x % WARP + by < WARP && threadIdx.x + by < threads.size())
+  if (threadIdx.x % WARP + by < WARP && threadIdx.x + by < blockDim.x)
     std::memcpy(&value, &threads[threadIdx.x + by].offered, sizeof value);
   __syncwarp();
   return value;
@@ -68,17 +67,17 @@ template <class T> static T __shfl_down_sync(unsigned, T value, unsigned by) { r
 
 // Whether the threads agreed on every barrier.
 static bool run_block() {
-  static char stacks[1024][STACK];
-  for (unsigned index = 0; index < threads.size(); index++) {
+  static char stacks[MOST_THREADS][STACK];
+  for (unsigned index = 0; index < blockDim.x; index++) {
     auto &context = threads[index].context;
     getcontext(&context);
     context.uc_stack = {stacks[index], 0, STACK};
     makecontext(&context, [] { body(), wait(Waits::Done); }, 0);
   }
   do {
-    for (unsigned first = 0; first < threads.size(); first += WARP) {
+    for (unsigned first = 0; first < blockDim.x; first += WARP) {
       do {
-        for (threadIdx.x = first; threadIdx.x < min<size_t>(first + WARP, threads.size()); threadIdx.x++) {
+        for (threadIdx.x = first; threadIdx.x < min(first + WARP, blockDim.x); threadIdx.x++) {
           swapcontext(&scheduler, &threads[threadIdx.x].context);
           if (threads[threadIdx.x].waits != threads[first].waits) return false;
         }
@@ -98,8 +97,9 @@ static void call(void (*kernel)(Parameters...), void **parameters, std::index_se
 template <class... Parameters, size_t Bytes>
 static bool run_grid(void (*kernel)(Parameters...), uint8_t (&shared)[Bytes], Dim3 grid, unsigned block, void **parameters) {
   gridDim = grid, blockDim = {block, 1, 1};
-  threads.resize(block);
-  body = [=] { call(kernel, parameters, std::index_sequence_for<Parameters...>{}); };
+  static struct { decltype(kernel) entry; void **parameters; } launch;
+  launch = {kernel, parameters};
+  body = [] { call(launch.entry, launch.parameters, std::index_sequence_for<Parameters...>{}); };
   for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
     for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) {
       std::memset(shared, 0xff, Bytes);
