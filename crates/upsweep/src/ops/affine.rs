@@ -17,7 +17,7 @@ use crate::schedule::{Algebra, Summarize, in_windows};
 const HEADROOM: f64 = power_of_two(256);
 
 /// From so many steps, rows of two real numbers are quicker with a chunk of time in each element of a vector.
-const LONG_PAIR: usize = 4096;
+const LONG_PAIR: usize = 16384;
 
 /// So many steps of lanes that do not fill a vector repay a pass of their own.
 const STEPS_WORTH_A_PASS: usize = 64;
