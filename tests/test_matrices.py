@@ -45,7 +45,9 @@ def test_gradient_from_checkpoints(rng, op, dtype, size, rows):
         case.assert_close(got, expected)
 
 
-@pytest.mark.parametrize(("steps", "size"), [(50_001, 2), (20_001, 3), (9001, 7), (2001, 16), (301, 70), (5, 190)])
+@pytest.mark.parametrize(
+    ("steps", "size"), [(50_001, 2), (20_001, 3), (9001, 7), (2001, 16), (301, 70), (5, 190)]
+)
 def test_one_long_chain_on_many_threads(rng, steps, size):
     a, results = steady_factors(rng, "cummatmul", (steps, size, size), steps, "float64"), set()
     for threads in (1, 2, 5):
@@ -58,6 +60,19 @@ def test_one_long_chain_on_many_threads(rng, steps, size):
     assert_allclose(y[1:], y[:-1] @ a[1:], atol=1e-13)
     adjoints = y[:-1] @ gradient[1:]  # the prefixes are rotations
     assert_allclose(adjoints[:-1], a[1:-1] + adjoints[1:] @ a[2:].mT, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(("steps", "size"), [(2, 200), (90, 64)])
+def test_zeros_beside_infinity_have_one_sign_on_any_threads(dtype, steps, size):
+    a, results = np.tile(np.eye(size, dtype=dtype), (steps, 1, 1)), set()
+    grad = -np.zeros_like(a)
+    grad[-1, 0, 0] = np.inf
+    for threads in (1, 2, 7):
+        upsweep.set_num_threads(threads)
+        found = upsweep.backward.matrix_scan(grad, a, a, state="matrix")
+        results.add(b"".join(gradient.tobytes() for gradient in found))
+    assert len(results) == 1
 
 
 def test_empty_and_single(via):

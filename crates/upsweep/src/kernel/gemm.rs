@@ -93,17 +93,16 @@ impl<'a, T: Real> Rows<'a, T> {
         })
     }
 
-    /// For each row of its own that is zero, sets that row of `to` to that of `from`, or to zero.
+    /// For each row of its own that is zero, sets that row of `to` to that of `from`, or to zero. A negative zero becomes
+    /// positive, as it does in a [`Product`], so that no bit shows which rows were taken again.
     #[cold]
     pub fn where_zero(&self, to: Self, from: Option<Self>) {
         let [groups, steps, rows, cols, parts] = shape(&self.block);
         for index in 0..groups * steps * rows {
             let (group, step, row) = (index / rows / steps, index / rows % steps, index % rows);
-            let of = |matrices: Self| {
-                matrices.block.at(Block::GROUP, group).at(Block::STEP, step).at(Block::ROW, row)
-            };
-            if (0..cols * parts).all(|i| self.block.get([group, step, row, i / parts, i % parts, 0]) == 0.0) {
-                copy(&of(to), &from.map_or(of(to).zeros(), of));
+            let entries = (0..cols * parts).map(|i| [group, step, row, i / parts, i % parts, 0]);
+            if entries.clone().all(|at| self.block.get(at) == 0.0) {
+                entries.for_each(|at| to.block.set(at, from.map_or(0.0, |from| from.block.get(at) + 0.0)));
             }
         }
     }
