@@ -8,7 +8,6 @@ use num_traits::zero;
 use super::simd::vectorized;
 use super::vector::{Real, load_padded, store_first};
 use super::{Layout, Tile};
-use crate::layout::Block;
 
 /// A number for each lane of one group, with the parts of a complex one side by side.
 #[derive(Clone, Copy, Default)]
@@ -26,7 +25,7 @@ impl Numbers {
 
     /// The real number `value` in every lane of numbers of so many `parts`.
     pub fn filled(value: f64, parts: usize) -> Self {
-        Self([std::array::from_fn(|index| if index & (parts - 1) == 0 { value } else { 0.0 }); 2])
+        Self([std::array::from_fn(|index| if index % parts == 0 { value } else { 0.0 }); 2])
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use fearless_simd::{f64x8, prelude::*};
 
 use super::singly::one_by_one;
-use super::{Kernels, Stepping};
+use super::{Kernels, Stepping, flushed};
 use crate::algebra::power_of_two;
 use crate::kernel::doubling::Doubling;
 use crate::kernel::magnitudes::Magnitudes;
@@ -146,6 +146,6 @@ impl<S: Simd, const REVERSE: bool> Recurrence<S, REVERSE> {
         }
         runs.write::<S>(runs.gradients, span, gradients);
         runs.write::<S>(runs.states, span, states);
-        Some([Doubling::<S, REVERSE>::last(s), Doubling::<S, REVERSE>::last(scale)])
+        Some([Doubling::<S, REVERSE>::last(s), Doubling::<S, REVERSE>::last(flushed(scale))])
     }
 }

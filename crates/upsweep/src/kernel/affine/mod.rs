@@ -9,6 +9,8 @@ mod rows;
 mod singly;
 mod step;
 
+use fearless_simd::prelude::*;
+
 use super::{Layout, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
@@ -36,6 +38,13 @@ pub trait Kernels: Layout {
             );
         }
     }
+}
+
+/// A summary's scales, with zero for those that have underflowed. Under factors above a half they would stay
+/// subnormal for good, and Intel's cores multiply such numbers very slowly.
+#[inline(always)]
+fn flushed<S: Simd, V: SimdFloat<S, Element = f64>>(scales: V) -> V {
+    scales.abs().simd_lt(f64::MIN_POSITIVE).select(V::splat(scales.token(), 0.0), scales)
 }
 
 /// How a sweep takes its steps.

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x4, f64x8, prelude::*};
 
 use super::step::Step;
-use super::{Kernels, Stepping};
+use super::{Kernels, Stepping, flushed};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
@@ -16,8 +16,11 @@ use crate::kernel::views::Cursor;
 use crate::kernel::{Lookahead, Numbers, Packed, Tiles};
 use crate::layout::{Block, Course};
 
-/// How many steps ahead of itself a kernel asks for memory.
+/// How many steps ahead of itself a kernel asks for memory. They take longer than a miss does.
 const STEPS_AHEAD: usize = 128;
+
+/// Steps from one time that a scale is [`flushed`] to the next.
+const FLUSHED_EVERY: usize = 32;
 
 impl<T: Real> Kernels for Packed<T> {
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
@@ -43,31 +46,36 @@ fn run<T: Real>(
 ) {
     let Some(any) = tiles.factors.or(tiles.addends).or(tiles.states) else { return };
     let len = any.entries();
-    macro_rules! run {
+    macro_rules! with_ends {
         ($n:literal, $vector:ident) => {
-            // The parts of a complex sum are real sums.
+            // A sum has no factors, and takes the parts of complex numbers as real ones.
             match (tiles.factors.map_or(1, |factors| factors.len(Block::PART)), how.course.backward) {
-                (1, false) => run!($n, $vector, 1, false: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
-                (1, true) => run!($n, $vector, 1, true: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
-                (_, false) => run!($n, $vector, 2, false: FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
-                (_, true) => run!($n, $vector, 2, true: FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+                (1, false) => with_ends!($n, $vector, 1, false: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
+                (1, true) => with_ends!($n, $vector, 1, true: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+                (_, false) => with_ends!($n, $vector, 2, false: FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
+                (_, true) => with_ends!($n, $vector, 2, true: FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
             }
         };
         ($n:literal, $vector:ident, $parts:literal, $backward:literal: $($usual:expr),*) => {
             specialized!(simd, tiles: $($usual),* =>
-                Ends::<_, $vector<_>, $n>(simd, len, PhantomData).sweep::<T, $parts, $backward>(states, scales, tiles, how))
+                Ends::<_, $vector<_>, $n> { simd, len, vector: PhantomData }.sweep::<T, $parts, $backward>(states, scales, tiles, how))
         };
     }
     match len {
-        ..=4 => run!(2, f64x4),
-        5..=8 => run!(4, f64x8),
-        _ => run!(8, f64x8),
+        ..2 => unreachable!("a row has two ends"),
+        2..=4 => with_ends!(2, f64x4),
+        5..=8 => with_ends!(4, f64x8),
+        _ => with_ends!(8, f64x8),
     }
 }
 
-/// Both ends of rows of so many real numbers, in one vector `V` or in two.
+/// Both ends of rows of `len` real numbers, in one vector `V` or in two.
 #[derive(Clone, Copy)]
-struct Ends<S, V, const N: usize>(S, usize, PhantomData<V>);
+struct Ends<S, V, const N: usize> {
+    simd: S,
+    len: usize,
+    vector: PhantomData<V>,
+}
 
 impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
     const VECTORS: usize = 2 * N / V::LEN;
@@ -81,16 +89,19 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
         tiles: &Tiles<Packed<T>>,
         Stepping { course, fresh, .. }: Stepping,
     ) {
-        let (marks, zero) = (tiles.marks(), [splat::<S, V>(self.0, 0.0); 2]);
+        let (marks, zero) = (tiles.marks(), [splat::<S, V>(self.simd, 0.0); 2]);
         for (group, state) in states.iter_mut().enumerate() {
-            let mut s = self.take(state);
-            let mut scale = if let Some(scales) = &scales { self.take(&scales[group]) } else { zero };
+            let mut s = self.resume(state);
+            let mut scale = if let Some(scales) = &scales { self.resume(&scales[group]) } else { zero };
             tiles.for_each_step(
                 group,
                 STEPS_AHEAD,
                 #[inline(always)]
                 |step, here| {
                     let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
+                    if step % FLUSHED_EVERY == 0 {
+                        scale = [flushed(scale[0]), flushed(scale[1])];
+                    }
                     let step = Step::<P, BACKWARD> { course, vectors: Self::VECTORS, starts };
                     if let (Some(factors), None) = (here.factors, here.states) {
                         scale = step.mul_add(self.load(factors), scale, zero);
@@ -105,9 +116,9 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
                     );
                 },
             );
-            self.leave(s, state);
+            self.suspend(s, state);
             if let Some(scales) = &mut scales {
-                self.leave(scale, &mut scales[group]);
+                self.suspend(scale, &mut scales[group]);
             }
         }
     }
@@ -118,24 +129,24 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
     }
 
     #[inline(always)]
-    fn take(self, numbers: &Numbers) -> [V; 2] {
-        let row = &numbers.0.as_flattened()[..self.1];
+    fn resume(self, numbers: &Numbers) -> [V; 2] {
+        let row = &numbers.0.as_flattened()[..self.len];
         self.join([row.first_chunk(), row.last_chunk()].map(|end| *end.expect("there are so many")))
     }
 
     #[inline(always)]
-    fn leave(self, vectors: [V; 2], numbers: &mut Numbers) {
+    fn suspend(self, vectors: [V; 2], numbers: &mut Numbers) {
         let (row, [first, last]) = (numbers.0.as_flattened_mut(), Self::split(vectors));
         row[..N].copy_from_slice(&first);
-        row[self.1 - N..self.1].copy_from_slice(&last);
+        row[self.len - N..self.len].copy_from_slice(&last);
     }
 
     #[inline(always)]
     fn join<T: Real>(self, ends: [[T; N]; 2]) -> [V; 2] {
-        let mut vectors = [splat(self.0, 0.0); 2];
+        let mut vectors = [splat(self.simd, 0.0); 2];
         for (vector, numbers) in vectors.iter_mut().zip(ends.as_flattened().chunks_exact(V::LEN)) {
             *vector = V::from_fn(
-                self.0,
+                self.simd,
                 #[inline(always)]
                 |index| numbers[index].into(),
             );

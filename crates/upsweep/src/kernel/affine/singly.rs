@@ -1,4 +1,6 @@
 //! The plain loop, one lane and one step at a time, on real numbers where they lie.
+//!
+//! Its rules are those of [`Step`](super::step::Step), but a real product may start by multiplying 1.
 
 use std::ops::Range;
 

@@ -17,7 +17,6 @@ pub struct Step<const P: usize, const BACKWARD: bool> {
     pub starts: bool,
 }
 
-#[expect(clippy::needless_range_loop, reason = "indices are the mathematics")]
 impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
     /// Returns the state that follows `s`. Everything is read before it is written.
     #[inline(always)]
