@@ -80,7 +80,7 @@ struct Ends<S, V, const N: usize> {
 impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
     const VECTORS: usize = 2 * N / V::LEN;
 
-    /// If it writes no states, it multiplies any `scales` by the factors.
+    /// If it writes nothing, it multiplies any `scales` by the factors.
     #[inline(always)]
     fn sweep<T: Real, const P: usize, const BACKWARD: bool>(
         self,
@@ -103,7 +103,7 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
                         scale = [flushed(scale[0]), flushed(scale[1])];
                     }
                     let step = Step::<P, BACKWARD> { course, vectors: Self::VECTORS, starts };
-                    if let (Some(factors), None) = (here.factors, here.states) {
+                    if let (Some(factors), None, None) = (here.factors, here.states, here.gradients) {
                         scale = step.mul_add(self.load(factors), scale, zero);
                     }
                     s = step.take(
