@@ -31,10 +31,7 @@ fn share_copy(to: &Operand, from: &Operand) {
     let bytes = to.lanes().saturating_mul(to.entries() * to.dtype().real().size());
     let (axis, threads) = (to.longest_axis(None), pool::threads_for(bytes / BYTES_A_NANOSECOND));
     let Some(axis) = axis.filter(|_| threads > 1) else { return copy_operand(to, from) };
-    let len = to.axes()[axis].len;
-    let part = len.div_ceil(2 * threads);
-    pool::for_each(threads, (0..len).step_by(part), |first| {
-        let [to, from] = [to, from].map(|operand| operand.narrow(axis, first..len.min(first + part)));
-        copy_operand(&to, &from);
+    pool::for_each_part(threads, to.axes()[axis].len, |part| {
+        copy_operand(&to.narrow(axis, part.clone()), &from.narrow(axis, part));
     });
 }

@@ -4,6 +4,7 @@
 //! on one thread when the other cores are busy, as they are after every PyTorch operation.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
@@ -121,6 +122,12 @@ pub fn for_each<I: ExactSizeIterator + Send>(threads: usize, items: I, work: imp
         Ok(())
     });
     shared.expect("nothing here fails");
+}
+
+/// Runs `work` on near-equal parts of `0..len`, one for each of up to `threads` threads.
+pub fn for_each_part(threads: usize, len: usize, work: impl Fn(Range<usize>) + Sync) {
+    let parts = threads.min(len);
+    for_each(parts, 0..parts, |part| work(part * len / parts..(part + 1) * len / parts));
 }
 
 /// Spins until another thread has made `attempt` succeed. Such waits last microseconds, less than

@@ -114,9 +114,7 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         if self.team == 1 {
             return work(0..rows, ahead);
         }
-        pool::for_each(self.team, 0..self.team, |member| {
-            work(member * rows / self.team..(member + 1) * rows / self.team, &mut Lookahead::default());
-        });
+        pool::for_each_part(self.team, rows, |rows| work(rows, &mut Lookahead::default()));
     }
 
     fn band(&self, index: usize) -> Range<usize> {
