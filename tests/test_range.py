@@ -45,6 +45,15 @@ def test_known_gradients(via, simd_level, ones, x, upstream, expected):
     assert_allclose(got[ones:], np.float32(expected), rtol=1e-6, atol=1e-38)
 
 
+@pytest.mark.parametrize("ones", range(12, 21))
+def test_known_gradients_in_neighbouring_lanes(simd_level, ones):
+    x, upstream, expected = (
+        np.stack([np.pad(np.float32(row), (ones, 5 - len(row)), constant_values=fill) for row in rows])
+        for rows, fill in zip(zip(*GRADIENTS, strict=True), (1, 0, 0), strict=True)
+    )
+    assert_allclose(upsweep.backward.cumprod(upstream, x, 1)[:, ones:], expected[:, ones:], 1e-6, 1e-38)
+
+
 @pytest.mark.parametrize("ones", [0, 29, 190])
 @pytest.mark.parametrize(("x", "expected"), OUTPUTS)
 def test_known_outputs(via, simd_level, ones, x, expected):
@@ -54,7 +63,7 @@ def test_known_outputs(via, simd_level, ones, x, expected):
 @given(st.integers(0, 2**32), st.sampled_from([np.float32, np.float64]), st.integers(0, 1), st.booleans())
 def test_products_that_leave_the_range_and_come_back(simd_level, seed, dtype, axis, reverse):
     rng = np.random.default_rng(seed)
-    lanes, half = rng.choice([(1, 140), (3, 35), (19, 9), (17, 20)])
+    lanes, half = rng.choice([(1, 140), (3, 35), (19, 9), (17, 20), (3, 130)])
     reach = rng.choice([4, 30, 60, 110, np.finfo(dtype).maxexp - 2])
     out = rng.integers(0, reach, (lanes, half)) * rng.choice([-1, 1], (lanes, 1))
     x = np.ldexp(rng.integers(16, 18, (lanes, 2 * half)) / 16, np.hstack([out, -out[:, ::-1]])).astype(dtype)
@@ -135,8 +144,9 @@ def test_regrouping_matrices_stays_in_range_where_the_loop_does(via, simd_level,
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("late", [-0.5, -0.0, 2.0**100, inf, nan])
 @pytest.mark.parametrize("first", [-1, 0, 1])
-def test_a_product_that_has_vanished_still_follows_its_factors(simd_level, dtype, first, late):
-    x = np.full(600, 2.0**-4, dtype)
+@pytest.mark.parametrize(("lanes", "steps"), [(1, 600), (8, 450)])
+def test_a_product_that_has_vanished_still_follows_its_factors(simd_level, dtype, first, late, lanes, steps):
+    x = np.full(steps, 2.0**-4, dtype)
     x[0], x[400:420] = first, late
     mantissa, exponent, expected = 1.0, 0, []
     for factor in x.tolist():
@@ -145,7 +155,7 @@ def test_a_product_that_has_vanished_still_follows_its_factors(simd_level, dtype
         expected.append((mantissa, exponent))
     with np.errstate(over="ignore"):
         expected = np.ldexp(*zip(*expected, strict=True)).astype(dtype)
-    y = upsweep.cumprod(x)
+    y = upsweep.cumprod(np.tile(x, (lanes, 1)), 1)[-1]
     assert_array_equal(y, expected)
     assert_array_equal(np.signbit(y[y == 0]), np.signbit(expected[y == 0]))
 

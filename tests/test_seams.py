@@ -4,7 +4,8 @@ import numpy as np
 import oracles
 import pytest
 import upsweep
-from cases import Case, normal, steady_factors
+from cases import Case, by_rows, flipped, normal, spread, steady_factors
+from numpy.testing import assert_allclose, assert_array_equal
 
 
 def inputs_of(rng, op, shape, steps, dtype):
@@ -75,7 +76,7 @@ def test_half_precision_with_more_lanes_than_scratch(rng, gates):
     grad = (rng.random(b.shape) / 64).astype("float16")
     found = upsweep.backward.linear_scan(grad, a, b, **options)
     for got, expected in zip(found, oracles.gradients("linear_scan", grad, a, b, **options), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=2**-10, atol=2**-24)
+        assert_allclose(got, expected, rtol=2**-10, atol=2**-24)
 
 
 @pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
@@ -87,6 +88,46 @@ def test_complex_lanes_that_lie_apart(simd_level, rng, op, shape, axis, options)
     assert_both_passes(case)
     expected = oracles.forward(op, *inputs, **case.options)
     case.assert_close(getattr(upsweep, op)(*inputs, out=inputs[0], **case.options), expected)
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_lanes_in_fours_write_nothing_beside_their_result(simd_level, rng, op, dtype):
+    """Lanes a page apart start one after another."""
+    page = 4096 // np.dtype(dtype).itemsize
+    lengths = [(steps, steps + 2) for steps in (3, 7, 8, 9, 17, 30)] + [(page - 5, page), (page - 16, page)]
+    for number, (steps, room) in enumerate(lengths * 2):
+        lanes, options = 8 + number % 4, {"axis": 1, "reverse": number >= 8, "exclusive": number % 3 == 0}
+        inputs = inputs_of(rng, op, (lanes, steps), steps, dtype)
+        if number % 5 < 2:
+            options["initial"] = normal(rng, (lanes,), dtype).astype(dtype)
+        expected, padded = oracles.forward(op, *inputs, **options), np.full((lanes + 1, room), 7, dtype)
+        inside = padded[:-1, 1 : steps + 1]
+        inside[:] = inputs[-1]
+        got = getattr(upsweep, op)(*inputs[:-1], inside, out=inside, **options)
+        Case(op, inputs, steps, options, rng).assert_close(got, expected)
+        inside[:] = 7
+        assert (padded == 7).all()
+
+
+@pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
+@pytest.mark.parametrize(("dtype", "steps"), [("float32", 1024), ("complex64", 512), ("complex128", 256)])
+@pytest.mark.parametrize("layout", [by_rows, spread, flipped, np.asfortranarray])
+def test_both_passes_on_lanes_a_page_apart(rng, op, dtype, steps, layout):
+    inputs = list(map(layout, inputs_of(rng, op, (18, steps), steps, dtype)))
+    options = {"axis": 1, "reverse": layout is flipped, "initial": normal(rng, (18,), dtype).astype(dtype)}
+    assert_both_passes(Case(op, inputs, steps, options, rng))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("steps", [21, 1024])
+def test_inputs_that_stand_still_in_time(simd_level, rng, dtype, steps):
+    a, b = inputs_of(rng, "linear_scan", (9, steps), steps, dtype)
+    a, grad = np.broadcast_to(a[:, :1] / abs(a[:, :1]), a.shape), np.broadcast_to(b[:, :1], b.shape)
+    case = Case("linear_scan", [a, b], steps, {}, rng)
+    case.assert_close(y := upsweep.linear_scan(a, b, axis=1), oracles.forward(case.op, a, b, axis=1))
+    found = upsweep.backward.linear_scan(grad, a, b, output=y, axis=1)
+    assert_array_equal(found, upsweep.backward.linear_scan(grad.copy(), a.copy(), b, output=y, axis=1))
 
 
 @pytest.mark.parametrize("op", ["cumprod", "cumsum", "linear_scan"])
@@ -125,30 +166,36 @@ def test_one_wild_lane_leaves_its_neighbours_alone(simd_level, rng, wild):
     expected = b.copy()
     for step in range(1, len(b)):
         expected[step] += a[step] * expected[step - 1]
-    np.testing.assert_allclose(upsweep.linear_scan(a, b, axis=0), expected, rtol=1e-12)
+    assert_allclose(upsweep.linear_scan(a, b, axis=0), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("power", [-149, -140, -127, -60, -13, -5, -4, 4, 5, 13, 60, 127])
-def test_products_that_come_back_within_a_span(simd_level, dtype, power):
+@pytest.mark.parametrize("lanes", [1, 9])
+def test_products_that_come_back_within_a_span(simd_level, dtype, power, lanes):
     """Far enough to leave the range of float64, or only nearly."""
     for reach in range(700, 1300, 37):
         count = reach // abs(power)
         powers = [power] * count + [-power // 2, -power - -power // 2] * count + [0] * 48
         with np.errstate(over="ignore"):
             expected = np.ldexp(1.0, np.cumsum(powers)).astype(dtype)
-        np.testing.assert_array_equal(upsweep.cumprod(np.ldexp(1.0, powers).astype(dtype)), expected)
+        x = np.ldexp(1.0, powers).astype(dtype)
+        # Each lane starts a step later.
+        y = upsweep.cumprod([np.r_[np.ones(lane, dtype), x[: len(x) - lane]] for lane in range(lanes)], 1)
+        for lane in range(lanes):
+            assert_array_equal(y[lane, lane:], expected[: len(x) - lane])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("factor", [0.5, 0.9, 1, 2])
 @pytest.mark.parametrize("wild", [np.inf, -np.inf, np.nan])
-def test_infinity_after_any_decay_or_growth(simd_level, dtype, factor, wild):
-    x = np.full(2500, factor, dtype)
-    x[2100] = wild
-    y = upsweep.cumprod(x)
-    np.testing.assert_array_equal(y[2100:], wild)
-    assert not np.isnan(y[:2100]).any()
+@pytest.mark.parametrize("lanes", [(), (5,)])
+def test_infinity_after_any_decay_or_growth(simd_level, dtype, factor, wild, lanes):
+    x = np.full((2500, *lanes), factor, dtype)
+    x[2101] = wild
+    y = upsweep.cumprod(x, 0)
+    assert_array_equal(y[2101:], wild)
+    assert not np.isnan(y[:2101]).any()
 
 
 # Their rows fill part of one vector, whose loads and stores overlap the next row.
@@ -208,10 +255,10 @@ def test_one_step_is_its_own_result(rng, op, dtype, order, lanes):
     x[2, 0, 1, 0, 2] = np.inf
     options = {"axis": 1, "reverse": True} | ({"side": "left"} if "mat" in op else {})
     y = getattr(upsweep, op)(x, **options)
-    np.testing.assert_array_equal(y, x[:, 0] if op == "chain_matmul" else x)
+    assert_array_equal(y, x[:, 0] if op == "chain_matmul" else x)
     grad = normal(rng, y.shape, dtype).astype(dtype)
-    np.testing.assert_array_equal(getattr(upsweep.backward, op)(grad, x, **options), grad.reshape(x.shape))
-    np.testing.assert_array_equal(getattr(upsweep, op)(x, out=x.reshape(y.shape), **options), y)
+    assert_array_equal(getattr(upsweep.backward, op)(grad, x, **options), grad.reshape(x.shape))
+    assert_array_equal(getattr(upsweep, op)(x, out=x.reshape(y.shape), **options), y)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -227,4 +274,4 @@ def test_entropy_of_many_lanes_whose_maximum_moves_between_tiles(simd_level, rng
     expected = upsweep.entropy(z.astype(dtype, order=order))
     z[z == -1e4], z[13, steps // 2] = -np.inf, np.nan
     expected[13] = np.nan
-    np.testing.assert_array_equal(upsweep.entropy(z.astype(dtype, order=order)), expected)
+    assert_array_equal(upsweep.entropy(z.astype(dtype, order=order)), expected)

@@ -2,12 +2,12 @@
 
 use std::ops::{Index, IndexMut};
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x4, f64x8, prelude::*};
 use num_traits::zero;
 
 use super::simd::vectorized;
 use super::vector::{Real, load_padded, store_first};
-use super::{Layout, Tile};
+use super::{Across, Along, Layout, Packed, Tile};
 
 /// A number for each lane of one group, with the parts of a complex one side by side.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +37,17 @@ impl Numbers {
     pub fn halves<S: Simd>(&self, simd: S) -> [f64x8<S>; 2] {
         [f64x8::load_array(simd, self.0[0]), f64x8::load_array(simd, self.0[1])]
     }
+
+    /// The first eight real numbers.
+    #[inline(always)]
+    pub fn quad<S: Simd>(&self, simd: S) -> [f64x4<S>; 2] {
+        f64x8::load_array(simd, self.0[0]).split().into()
+    }
+
+    #[inline(always)]
+    pub fn set_quad<S: Simd>(&mut self, [low, high]: [f64x4<S>; 2]) {
+        self.0[0] = low.combine(high).to_array();
+    }
 }
 
 impl Index<usize> for Numbers {
@@ -55,33 +66,40 @@ impl IndexMut<usize> for Numbers {
     }
 }
 
+/// A layout whose tiles of one step can hold [`Numbers`]. Unless it says otherwise, those of a group are contiguous.
+pub trait Carries: Layout {
+    /// Sets `numbers` to those of each group.
+    fn read<'a>(tile: Tile<Self>, numbers: impl IntoIterator<Item = &'a mut Numbers>) {
+        let (line, len) = tile.lines();
+        vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
+            for index in 0..len.div_ceil(Self::Real::LANES) {
+                let (first, halves) = (index * Self::Real::LANES, Self::Real::HALVES);
+                // SAFETY: the group is checked, and it has so many.
+                let line = unsafe { load_padded(simd, line(group).add(first), Self::Real::LANES.min(len - first), zero()) };
+                numbers.0[index..][..halves].copy_from_slice(&Numbers::of(Self::Real::widen(line)).0[..halves]);
+            }
+        });
+    }
+
+    /// Rounds `numbers` into each group.
+    fn write<'a>(tile: Tile<Self>, numbers: impl IntoIterator<Item = &'a Numbers>) {
+        let (line, len) = tile.lines();
+        vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
+            for index in 0..len.div_ceil(Self::Real::LANES) {
+                let (first, halves) = (index * Self::Real::LANES, numbers.halves(simd));
+                let rounded = Self::Real::narrow([halves[index], halves[1]]);
+                // SAFETY: the group is checked, and it has so many.
+                unsafe { store_first(line(group).add(first), rounded, Self::Real::LANES.min(len - first)) }
+            }
+        });
+    }
+}
+
+impl<T: Real, const P: usize> Carries for Across<T, P> {}
+impl<T: Real, const REVERSE: bool> Carries for Along<T, REVERSE> {}
+impl<T: Real> Carries for Packed<T> {}
+
 impl<L: Layout> Tile<'_, L> {
-    /// Sets `numbers` to those of each group, at the first step.
-    pub fn read<'a>(&self, numbers: impl IntoIterator<Item = &'a mut Numbers>) {
-        let (line, len) = self.lines();
-        vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
-            for index in 0..len.div_ceil(L::Real::LANES) {
-                let (first, halves) = (index * L::Real::LANES, L::Real::HALVES);
-                // SAFETY: the group is checked, and it has so many.
-                let line = unsafe { load_padded(simd, line(group).add(first), L::Real::LANES.min(len - first), zero()) };
-                numbers.0[index..][..halves].copy_from_slice(&Numbers::of(L::Real::widen(line)).0[..halves]);
-            }
-        });
-    }
-
-    /// Rounds `numbers` into each group, at the first step.
-    pub fn write<'a>(&self, numbers: impl IntoIterator<Item = &'a Numbers>) {
-        let (line, len) = self.lines();
-        vectorized!(simd => for (group, numbers) in numbers.into_iter().enumerate() {
-            for index in 0..len.div_ceil(L::Real::LANES) {
-                let (first, halves) = (index * L::Real::LANES, numbers.halves(simd));
-                let rounded = L::Real::narrow([halves[index], halves[1]]);
-                // SAFETY: the group is checked, and it has so many.
-                unsafe { store_first(line(group).add(first), rounded, L::Real::LANES.min(len - first)) }
-            }
-        });
-    }
-
     /// Where the real numbers of each group are, and how many.
     fn lines(&self) -> (impl Fn(usize) -> *mut L::Real, usize) {
         let len = L::WIDTH * self.entries();

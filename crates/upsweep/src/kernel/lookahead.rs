@@ -126,6 +126,10 @@ impl Stream {
         Self(stride * (DISTANCE as usize).div_ceil(stride.unsigned_abs().max(1)) as isize)
     }
 
+    pub fn bytes(self) -> isize {
+        self.0
+    }
+
     #[inline(always)]
     pub fn ahead(self, address: *const u8) -> Lines {
         Lines { next: address.wrapping_offset(self.0), stride: LINE }

@@ -2,9 +2,25 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::{f64x8, i32x16, prelude::*, u8x64, u32x16, u64x8};
+use fearless_simd::{f64x8, i32x16, prelude::*, u8x32, u8x64, u32x8, u32x16, u64x4, u64x8};
 
 use super::vector::{Real, splat};
+
+/// A vector of bytes, and the vectors of wider integers that are as long.
+pub trait Widths<S: Simd>: SimdBase<S, Element = u8, ByteVector = Self> {
+    type Words: SimdInt<S, Element = u32, ByteVector = Self>;
+    type Longs: SimdInt<S, Element = u64, ByteVector = Self>;
+}
+
+impl<S: Simd> Widths<S> for u8x32<S> {
+    type Words = u32x8<S>;
+    type Longs = u64x4<S>;
+}
+
+impl<S: Simd> Widths<S> for u8x64<S> {
+    type Words = u32x16<S>;
+    type Longs = u64x8<S>;
+}
 
 /// The least magnitude that is not zero, and the greatest, of 1 and all that was included.
 #[derive(Clone, Copy)]
@@ -24,17 +40,17 @@ impl<V> Magnitudes<V> {
     }
 
     #[inline(always)]
-    pub fn include<S: Simd>(&mut self, value: V)
+    pub fn include<S: Simd, B: Widths<S>>(&mut self, value: V)
     where
-        V: SimdFloat<S, Element: Real, ByteVector = u8x64<S>>,
+        V: SimdFloat<S, Element: Real, ByteVector = B>,
     {
         // Magnitudes are ordered as their bits are, and taking one away sends zero to the top.
         let magnitude = value.abs();
-        let below: u32x16<S> = match size_of::<V::Element>() {
-            4 => magnitude.bitcast::<u32x16<S>>() - 1,
-            _ => (magnitude.bitcast::<u64x8<S>>() - 1).bitcast(),
+        let below: B::Words = match size_of::<V::Element>() {
+            4 => magnitude.bitcast::<B::Words>() - 1,
+            _ => (magnitude.bitcast::<B::Longs>() - 1).bitcast(),
         };
-        self.least = below.min(self.least.bitcast::<u32x16<S>>()).bitcast();
+        self.least = below.min(self.least.bitcast::<B::Words>()).bitcast();
         self.most = magnitude.max(self.most);
     }
 

@@ -92,13 +92,13 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 {
     #[inline(always)]
     fn forward(self, Pass { states, tiles, exclusive, .. }: Pass<T>, fresh: bool) {
-        let (simd, marks) = (self.0.token(), tiles.marks());
+        let (simd, marks) = (self.0.token(), tiles.marks(fresh));
         for group in 0..tiles.groups {
             let (state, factors) = (Chain::of(states, group).at(0), Chain::of(&tiles.factors(), group));
             let (out, seeds) = (Chain::of_any(&tiles.states, group), Chain::of_any(&tiles.prefixes, group));
             let mut y = Self::load(simd, state);
             for step in 0..tiles.steps {
-                let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
+                let starts = marks.starts(step);
                 let a = factors.at(step);
                 let before = match seeds {
                     _ if !starts => y,
@@ -119,7 +119,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
 
     #[inline(always)]
     fn backward(self, pass @ Pass { states, tiles, exclusive, .. }: Pass<T>) {
-        let (simd, marks) = (self.0.token(), tiles.marks());
+        let (simd, marks) = (self.0.token(), tiles.marks(false));
         // Against time, so that memory is read in one direction.
         for group in (0..tiles.groups).rev() {
             let (state, factors) = (Chain::of(states, group).at(0), Chain::of(&tiles.factors(), group));
@@ -130,7 +130,7 @@ impl<S: Simd, T: Real, V: SimdFloat<S, Element = T>, const D: usize, const P: us
             };
             let (upstream, mut s) = (Chain::of_any(&tiles.addends, group), Self::load(simd, state));
             for step in 0..tiles.steps {
-                let (starts, out) = (marks.is_some_and(|marks| marks.starts(step)), out.at(step));
+                let (starts, out) = (marks.starts(step), out.at(step));
                 if starts {
                     // The prefix is the identity, and nothing passes to the sequence before.
                     s.store(out);

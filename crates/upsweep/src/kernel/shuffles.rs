@@ -21,7 +21,7 @@ fn swap_corners<S: Simd, V: SimdFloat<S>, const N: usize, const SIDE: usize>(
 ) {
     let width = SIDE * parts;
     let is_left = alternate_runs::<S, V>(rows[0].token(), width);
-    for pair in 0..if SIDE < size { V::LEN / parts / 2 } else { 0 } {
+    for pair in 0..if SIDE < size { N.min(V::LEN / parts) / 2 } else { 0 } {
         let upper = pair / SIDE * 2 * SIDE + pair % SIDE;
         let (a, b) = (rows[upper], rows[upper + SIDE]);
         (rows[upper], rows[upper + SIDE]) =

@@ -49,22 +49,40 @@ pub fn set_simd_level(level: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether the instruction set in use holds a cache line in one register.
+pub fn has_whole_line_registers() -> bool {
+    simd_level() == "avx512"
+}
+
 #[inline]
 pub(super) fn level() -> Level {
     LEVELS[CHOSEN.load(Relaxed)].1
 }
 
+/// Whether the instruction set in use is worth several copies of a kernel. Few machines have only SSE2.
+#[inline]
+pub(super) fn is_tuned() -> bool {
+    simd_level() != "sse2"
+}
+
 /// Evaluates an expression, compiled for the instruction set in use. All that it calls must be
-/// `#[inline(always)]`. Unlike the library's own macro, this compiles only [`simd_levels`].
+/// `#[inline(always)]`. Unlike the library's own macro, this compiles only [`simd_levels`], or after
+/// `tuned` only those of which [`is_tuned`] holds.
 macro_rules! vectorized {
+    (tuned $simd:ident => $body:expr) => {
+        $crate::kernel::simd::vectorized!($simd => $body, unreachable!("it is not tuned"))
+    };
     ($simd:ident => $body:expr) => {
+        $crate::kernel::simd::vectorized!($simd => $body, $body)
+    };
+    ($simd:ident => $body:expr, $on_sse2:expr) => {
         match $crate::kernel::simd::level() {
             #[cfg(target_arch = "x86_64")]
             fearless_simd::Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
             fearless_simd::Level::Avx2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Sse2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
+            fearless_simd::Level::Sse2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $on_sse2),
             #[cfg(target_arch = "x86_64")]
             _ => unreachable!("not one of `simd_levels`"),
             #[cfg(not(target_arch = "x86_64"))]

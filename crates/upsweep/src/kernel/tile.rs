@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | [`Across`] | one entry of many lanes | anything, through a copy; numbers side by side, as they are |
 //! | [`Along`] | consecutive steps of one lane | numbers that are contiguous in time |
+//! | [`Apart`] | one step of four lanes | numbers at any strides, as they are |
 //! | [`Packed`] | the entries of one matrix | small contiguous matrices; a few numbers side by side, as one row |
 //!
 //! A block that already has the layout is used where it lies. Any other goes through a buffer.
@@ -24,6 +25,8 @@ pub trait Layout: Copy + Sync {
     type Real: Real;
     /// Lanes in each group.
     const WIDTH: usize;
+    /// Whether a block is as a rule used where it lies, however its lanes are placed.
+    const SUITS_ANY_LANES: bool = Self::WIDTH == 1;
 
     /// Whether a block of `Real`s with these axes has the layout.
     fn fits(axes: &[Axis; 6]) -> bool;
@@ -41,6 +44,10 @@ pub struct Across<T, const P: usize = 1>(PhantomData<T>);
 /// Each lane's numbers contiguous, at rising addresses or, if `REVERSE`, falling ones.
 #[derive(Clone, Copy)]
 pub struct Along<T, const REVERSE: bool>(PhantomData<T>);
+
+/// Up to four lanes of numbers of `P` parts, at any strides.
+#[derive(Clone, Copy)]
+pub struct Apart<T, const P: usize = 1>(PhantomData<T>);
 
 /// Each matrix contiguous, row by row.
 #[derive(Clone, Copy)]
@@ -85,6 +92,21 @@ impl<T: Real, const REVERSE: bool> Layout for Along<T, REVERSE> {
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
         let bytes = pack(axes, size_of::<T>(), &[Block::STEP, Block::GROUP]);
         (bytes, if REVERSE { axes[Block::STEP].flip() } else { 0 })
+    }
+}
+
+impl<T: Real, const P: usize> Layout for Apart<T, P> {
+    type Real = T;
+    const WIDTH: usize = 4;
+    const SUITS_ANY_LANES: bool = true;
+
+    fn fits(_: &[Axis; 6]) -> bool {
+        true
+    }
+
+    fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
+        let number = pack(axes, size_of::<T>(), &[Block::PART]);
+        pack_in_own_order(axes, number, [Block::STEP, Block::LANE, Block::GROUP])
     }
 }
 
@@ -219,7 +241,7 @@ impl<'a, L: Layout> Tile<'a, L> {
         let tile = Self::room_for(from, buffer);
         if tile.block.data() != from.data() {
             let lanes = from.len(Block::LANE);
-            if lanes < L::WIDTH {
+            if lanes < tile.len(Block::LANE) {
                 tile.fill(None);
             }
             copy(&tile.block.narrow(Block::LANE, 0..lanes), from);

@@ -10,7 +10,7 @@ use crate::layout::LINE;
 
 /// A type that kernels compute in.
 pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
-    /// Lanes in a line. It is the same on every instruction set, and so are the schedules.
+    /// Lanes in a line. It is the same on every instruction set.
     const LANES: usize = LINE / size_of::<Self>();
     /// Vectors of `f64` that a line widens to.
     const HALVES: usize = Self::LANES / 8;
@@ -26,6 +26,8 @@ pub trait Real: Element + Float + SimdFloatElement + Into<f64> {
     fn from_f64(value: f64) -> Self;
     fn widen<S: Simd>(line: Self::Line<S>) -> [f64x8<S>; 2];
     fn narrow<S: Simd>(halves: [f64x8<S>; 2]) -> Self::Line<S>;
+    fn widen_eight<S: Simd>(eight: Self::Eight<S>) -> [f64x4<S>; 2];
+    fn narrow_eight<S: Simd>(fours: [f64x4<S>; 2]) -> Self::Eight<S>;
 }
 
 impl Real for f32 {
@@ -47,6 +49,16 @@ impl Real for f32 {
 
     #[inline(always)]
     fn narrow<S: Simd>([low, high]: [f64x8<S>; 2]) -> f32x16<S> {
+        low.narrow(high)
+    }
+
+    #[inline(always)]
+    fn widen_eight<S: Simd>(eight: f32x8<S>) -> [f64x4<S>; 2] {
+        eight.widen().into()
+    }
+
+    #[inline(always)]
+    fn narrow_eight<S: Simd>([low, high]: [f64x4<S>; 2]) -> f32x8<S> {
         low.narrow(high)
     }
 }
@@ -71,6 +83,16 @@ impl Real for f64 {
     #[inline(always)]
     fn narrow<S: Simd>([line, _]: [f64x8<S>; 2]) -> f64x8<S> {
         line
+    }
+
+    #[inline(always)]
+    fn widen_eight<S: Simd>(eight: f64x8<S>) -> [f64x4<S>; 2] {
+        eight.split().into()
+    }
+
+    #[inline(always)]
+    fn narrow_eight<S: Simd>([low, high]: [f64x4<S>; 2]) -> f64x8<S> {
+        low.combine(high)
     }
 }
 

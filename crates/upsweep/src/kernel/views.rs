@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x2, f64x8, prelude::*};
 
 use super::lookahead::prefetch;
+use super::roles::Roles;
 use super::vector::{Real, forget_loads, load, store};
 use super::{Across, Layout, Packed, Tile, Tiles};
 use crate::layout::{Axis, Block};
@@ -24,14 +25,7 @@ pub struct Cursor<'a, L> {
 }
 
 /// The same place in each of [`Tiles`].
-#[derive(Clone, Copy)]
-pub struct Cursors<'a, L> {
-    pub factors: Option<Cursor<'a, L>>,
-    pub addends: Option<Cursor<'a, L>>,
-    pub prefixes: Option<Cursor<'a, L>>,
-    pub states: Option<Cursor<'a, L>>,
-    pub gradients: Option<Cursor<'a, L>>,
-}
+pub type Cursors<'a, L> = Roles<Cursor<'a, L>>;
 
 impl<'a, L: Layout> Tile<'a, L> {
     #[inline(always)]
@@ -91,25 +85,22 @@ impl<'a, L: Layout> Tiles<'a, L> {
         if len == 0 {
             return;
         }
-        macro_rules! walk {
-            ($($role:ident),*) => {
-                let mut cursors = Cursors {$(
-                    $role: self.$role.as_ref().map(#[inline(always)] |tile| {
-                        let axes = tile.block().axes();
-                        assert!(axes[axis].len == len);
-                        let (stride, ahead) = (by * axes[axis].stride, ahead as isize * axes[Block::STEP].stride);
-                        Cursor { stride, ahead, ..tile.cursor(group, step) }
-                    })
-                ),*};
-                for index in 0..len {
-                    visit(index, cursors);
-                    $(if let Some(cursor) = &mut cursors.$role {
-                        cursor.line = cursor.line.wrapping_offset(cursor.stride);
-                    })*
-                }
-            };
+        let mut cursors = self.roles().map(
+            #[inline(always)]
+            |_, tile| {
+                let axes = tile.block().axes();
+                assert!(axes[axis].len == len);
+                let (stride, ahead) = (by * axes[axis].stride, ahead as isize * axes[Block::STEP].stride);
+                Cursor { stride, ahead, ..tile.cursor(group, step) }
+            },
+        );
+        for index in 0..len {
+            visit(index, cursors);
+            cursors.as_mut().map(
+                #[inline(always)]
+                |_, cursor| cursor.line = cursor.line.wrapping_offset(cursor.stride),
+            );
         }
-        walk!(factors, addends, prefixes, states, gradients);
     }
 
     /// Whether the groups of one step are nearer each other in memory than the steps of one group.
@@ -198,17 +189,18 @@ impl<T: Real> Cursor<'_, Packed<T>> {
 /// Which steps of a tile start a sequence.
 #[derive(Clone, Copy)]
 pub struct Marks<'a, T> {
-    first: *const u8,
-    steps: Axis,
+    keep: Option<(*const u8, Axis)>,
+    fresh: bool,
     borrow: PhantomData<&'a T>,
 }
 
 impl<'a, L: Layout> Tiles<'a, L> {
+    /// Those that `keep` marks, and the first if it is `fresh`.
     #[inline(always)]
-    pub fn marks(&self) -> Option<Marks<'a, L::Real>> {
-        let keep = self.keep?;
-        assert!(keep.dtype() == <L::Real as crate::Element>::DTYPE);
-        Some(Marks { first: keep.data(), steps: keep.axes()[Block::STEP], borrow: PhantomData })
+    pub fn marks(&self, fresh: bool) -> Marks<'a, L::Real> {
+        assert!(self.keep.is_none_or(|keep| keep.dtype() == <L::Real as crate::Element>::DTYPE));
+        let keep = self.keep.map(|keep| (keep.data().cast_const(), keep.axes()[Block::STEP]));
+        Marks { keep, fresh, borrow: PhantomData }
     }
 }
 
@@ -216,6 +208,9 @@ impl<T: Real> Marks<'_, T> {
     #[inline(always)]
     pub fn starts(self, step: usize) -> bool {
         // SAFETY: the step and the type are checked.
-        unsafe { self.first.offset(self.steps.offset(step)).cast::<T>().read_unaligned() }.is_zero()
+        let is_marked = |(first, steps): (*const u8, Axis)| unsafe {
+            first.offset(steps.offset(step)).cast::<T>().read_unaligned().is_zero()
+        };
+        (self.fresh && step == 0) || self.keep.is_some_and(is_marked)
     }
 }

@@ -180,6 +180,13 @@ impl<'a> Operand<'a> {
         (inside || (last != TIME && self.steps() == 1)).then_some(last)
     }
 
+    /// The batch axis along which it is contiguous, if it is a line long or more.
+    pub fn contiguous_axis(&self) -> Option<usize> {
+        let size = self.dtype.size();
+        (TIME + 1..self.axes.len())
+            .find(|&axis| self.axes[axis].stride.unsigned_abs() == size && self.axes[axis].len * size >= LINE)
+    }
+
     /// How many lanes lie side by side, along the [`Self::inner_axis`].
     pub fn abreast(&self) -> usize {
         self.inner_axis().map_or(1, |axis| self.axes[axis].len)

@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 
 use num_complex::Complex64;
 
-use super::{in_best_layout, reset};
+use super::layouts::{Choice, choose, in_layout};
+use super::reset;
 use crate::algebra::power_of_two;
 use crate::error::Result;
 use crate::kernel::affine::{Kernels, Stepping};
-use crate::kernel::{Across, Lookahead, Numbers, Packed, Real, Tile, Tiles};
+use crate::kernel::{Across, Apart, Lookahead, Numbers, Packed, Real, Tile, Tiles};
 use crate::layout::{Course, Schedule, Sweep};
 use crate::schedule::{Algebra, Summarize, in_windows};
 
@@ -51,12 +52,12 @@ pub fn fit_one_row(lanes: usize, parts: usize, has_factors: bool) -> bool {
     reals.contains(&lanes.saturating_mul(parts))
 }
 
-/// Whether it is one or two rows of two real numbers, which could fill a vector only with chunks of time, and those
-/// are barred or do not pay.
+/// Whether it is one or two rows of two real lanes, which could fill a vector only with chunks of time, and those
+/// are barred or do not pay. So is one complex lane that restarts.
 fn is_lone_pair(sweep: &Sweep, schedule: Schedule) -> bool {
     let (lead, parts) = (sweep.lead(), sweep.lead().dtype().parts());
     let is_barred = schedule == Schedule::Sequential || sweep.restarts();
-    let pays = sweep.steps() >= LONG_PAIR || (parts == 2 && sweep.legs[0].factors.is_some());
+    let pays = sweep.steps() >= LONG_PAIR || parts == 2;
     lead.abreast() * parts == 2 && lead.lanes() <= 2 * lead.abreast() && (is_barred || !pays)
 }
 
@@ -70,10 +71,12 @@ fn as_rows<T: Real>(mut sweep: Sweep, schedule: Schedule) -> Result<()> {
 
 fn as_lanes<T: Real>(sweep: &Sweep, schedule: Schedule) -> Result<()> {
     let how = How::new(sweep, schedule);
-    if how.parts == 2 {
-        in_windows(&Recurrence::<Across<T, 2>> { how, layout: PhantomData }, sweep, schedule)
-    } else {
-        in_best_layout!(sweep, schedule, Recurrence { how })
+    match (how.parts, choose::<T>(sweep, schedule, false)) {
+        (1, choice) => in_layout!(choice, sweep, schedule, Recurrence { how }),
+        (_, Choice::Apart) => {
+            in_windows(&Recurrence::<Apart<T, 2>> { how, layout: PhantomData }, sweep, schedule)
+        }
+        _ => in_windows(&Recurrence::<Across<T, 2>> { how, layout: PhantomData }, sweep, schedule),
     }
 }
 
@@ -117,7 +120,7 @@ impl<L: Kernels> Algebra for Recurrence<L> {
             // Zeros that the compiler knows of save a fifth of a scan of one step.
             false => reset(&mut carry.states, groups, Numbers::default()),
         }
-        first.inspect(|first| first.read(&mut carry.states));
+        first.inspect(|&first| L::read(first, &mut carry.states));
     }
 
     fn sweep(&self, carry: &mut Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -130,7 +133,7 @@ impl<L: Kernels> Algebra for Recurrence<L> {
     }
 
     fn finish(&self, carry: &mut Carry, last: Tile<L>) {
-        last.write(&carry.states);
+        L::write(last, &carry.states);
     }
 }
 

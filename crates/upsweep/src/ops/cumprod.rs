@@ -5,7 +5,8 @@
 
 use std::marker::PhantomData;
 
-use super::{SCRATCH_BUDGET, in_best_layout, reset};
+use super::layouts::{choose, in_layout};
+use super::{SCRATCH_BUDGET, reset};
 use crate::algebra::Scaled;
 use crate::error::Result;
 use crate::kernel::numbers::{Adjoints, FAINT_ADJOINT, Kernels, Products};
@@ -20,14 +21,17 @@ pub fn forward<T: Real>(pass: &Forward) -> Result<()> {
 /// `apart` is where the mantissa and the exponent of each whole product go.
 pub fn sweep<T: Real>(sweep: &Sweep, apart: Option<[&Operand; 2]>, schedule: Schedule) -> Result<()> {
     let exclusive = sweep.course.exclusive;
-    in_best_layout!(sweep, schedule, Product { exclusive, apart })
+    in_layout!(choose::<T>(sweep, schedule, true), sweep, schedule, Product { exclusive, apart })
 }
 
 pub fn backward<T: Real>(pass: &Backward) -> Result<()> {
     let (gradient, mut scratch) =
         (pass.factors_grad.as_ref().expect("a product has a gradient"), Scratch::default());
     let prefixes = match &pass.prefixes {
-        Some(_) => return in_best_layout!(&pass.sweep(), Schedule::Auto, Gradient { pass }),
+        Some(_) => {
+            let (sweep, schedule) = (&pass.sweep(), Schedule::Auto);
+            return in_layout!(choose::<T>(sweep, schedule, true), sweep, schedule, Gradient { pass });
+        }
         // Each prefix waits where its gradient will go, unless that would round it.
         None if gradient.dtype() == T::DTYPE => gradient.clone(),
         None if gradient.lanes() * gradient.steps() <= SCRATCH_BUDGET => {
@@ -81,7 +85,8 @@ impl<L: Kernels> Algebra for Product<'_, L> {
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
         for (group, products) in carry.iter().enumerate() {
-            (0..L::WIDTH).for_each(|lane| last.block().set(at(group, 0, lane), products.get(lane).to_f64()));
+            (0..last.len(Block::LANE))
+                .for_each(|lane| last.block().set(at(group, 0, lane), products.get(lane).to_f64()));
         }
     }
 
@@ -130,7 +135,7 @@ impl<L: Kernels> Algebra for Gradient<'_, L> {
 
     fn start(&self, carry: &mut Self::Carry, groups: usize, first: Option<Tile<L>>) {
         reset(carry, groups, Adjoints::default());
-        first.inspect(|first| first.read(carry.iter_mut().map(|adjoints| &mut adjoints.values)));
+        first.inspect(|&first| L::read(first, carry.iter_mut().map(|adjoints| &mut adjoints.values)));
     }
 
     fn sweep(&self, carry: &mut Self::Carry, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -138,7 +143,7 @@ impl<L: Kernels> Algebra for Gradient<'_, L> {
     }
 
     fn finish(&self, carry: &mut Self::Carry, last: Tile<L>) {
-        last.write(carry.iter().map(|adjoints| &adjoints.values));
+        L::write(last, carry.iter().map(|adjoints| &adjoints.values));
     }
 
     fn review(&self, carry: &Self::Carry, at: &Region) {

@@ -4,11 +4,12 @@
 
 use std::marker::PhantomData;
 
-use super::{reset, runs_along};
+use super::layouts::runs_along;
+use super::reset;
 use crate::error::Result;
 use crate::kernel::logits::adjoint::{self, Adjoints};
 use crate::kernel::logits::{Kernels, Masses, Shown};
-use crate::kernel::{Across, Along, Layout, Lookahead, Numbers, Real, Tile, Tiles};
+use crate::kernel::{Across, Along, Carries, Layout, Lookahead, Numbers, Real, Tile, Tiles};
 use crate::layout::{Job, Leg, Operand, Operation, Region, Role, Schedule, Scratch, Sweep};
 use crate::schedule::{Algebra, Summarize, in_windows};
 
@@ -32,7 +33,7 @@ pub fn run<T: Real>(job: &Job, operation: Operation, schedule: Schedule) -> Resu
 
 fn scan<T: Real>(sweep: &Sweep, shown: Shown, exclusive: bool, schedule: Schedule) -> Result<()> {
     let (lead, shows_steps) = (sweep.lead(), sweep.legs[0].states.is_some());
-    if !shows_steps && runs_along::<T>(lead, lead.steps()) {
+    if !shows_steps && runs_along::<T>(lead) {
         in_windows(&Logits::<Along<T, false>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
     } else {
         in_windows(&Logits::<Across<T>> { shown, exclusive, layout: PhantomData }, sweep, schedule)
@@ -78,7 +79,7 @@ impl<L: Kernels> Algebra for Logits<L> {
         let is_entropy = self.shown == Shown::Entropy;
         let given =
             carry.iter_mut().map(|masses| if is_entropy { &mut masses.upstream } else { &mut masses.max });
-        first.inspect(|first| first.read(given));
+        first.inspect(|&first| L::read(first, given));
     }
 
     fn sweep(&self, carry: &mut Vec<Masses>, tiles: &Tiles<L>, ahead: &mut Lookahead) {
@@ -136,7 +137,7 @@ impl<T: Real> Algebra for Gradient<'_, T> {
     }
 
     fn finish(&self, carry: &mut Vec<Adjoints>, last: Tile<Across<T>>) {
-        last.write(carry.iter().map(|adjoints| &adjoints.log_sum));
+        Across::write(last, carry.iter().map(|adjoints| &adjoints.log_sum));
     }
 
     /// An initial logit may be masked too.

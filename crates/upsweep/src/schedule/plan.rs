@@ -14,6 +14,9 @@ const WINDOW_LINES: usize = 512;
 /// Lines in a tile of single lanes, which is as a rule used where it lies.
 const RUN_LINES: usize = 2048;
 
+/// Lines of each lane in such a tile, if the lanes of some operand lie side by side. Many of them then share a tile.
+const CROSSED_LINES: usize = 16;
+
 /// Steps in a tile whose lanes are neighbours in memory. Each step is a stream to the prefetcher.
 const ROW_STEPS: usize = 8;
 
@@ -69,6 +72,8 @@ struct Extent<'a, 'b> {
     lines: usize,
     /// The last batch axis, if it lies inside time in memory.
     inner: Option<usize>,
+    /// Another batch axis that fills lines of memory in some operand, as where an input is in Fortran's order.
+    crossing: Option<usize>,
 }
 
 fn len(lead: &Operand, axis: Option<usize>) -> usize {
@@ -90,10 +95,12 @@ impl Plan {
         let lane_bytes = entries * size_of::<<A::Layout as Layout>::Real>();
         let lines = lead.lanes().saturating_mul(steps).saturating_mul(lane_bytes) / LINE;
         let fewest = if width == 1 && size > 1 { lead.interleaved() } else { 1 };
-        let extent =
-            Extent { lead, steps, step_bytes: lane_bytes * width, fewest, lines, inner: lead.inner_axis() };
-        let plan = if width == 1 {
-            Self::singly(&extent, may_split_time)
+        let inner = lead.inner_axis();
+        let crossing =
+            sweep.legs[0].operands().filter_map(Operand::contiguous_axis).find(|&axis| Some(axis) != inner);
+        let extent = Extent { lead, steps, step_bytes: lane_bytes * width, fewest, lines, inner, crossing };
+        let plan = if A::Layout::SUITS_ANY_LANES {
+            Self::in_runs(&extent, width, may_split_time)
         } else {
             Self { looks_ahead: lines > CACHED_LINES, ..Self::abreast(&extent, width, may_split_time) }
         };
@@ -161,22 +168,27 @@ impl Plan {
         Self::with_tiles(extent.inner, width, steps, groups)
     }
 
-    /// For layouts with one lane in a group.
-    fn singly(extent: &Extent, may_split_time: bool) -> Self {
-        let steps = extent.steps_in(RUN_LINES);
-        if may_split_time && extent.lead.lanes() < 4 && extent.steps >= 2 * steps {
-            Self { chunk: Some(steps), ..Self::with_tiles(None, 1, steps, 1) }
-        } else if extent.inner.is_some() {
-            Self::in_rows(extent, 1)
-        } else {
-            let steps = extent.steps_in(RUN_LINES / 4).min(extent.steps).max(1);
-            Self::with_tiles(
-                extent.lead.longest_axis(None),
-                1,
-                steps,
-                (extent.steps_in(RUN_LINES) / steps).min(256),
-            )
+    /// Whether the time of `lead` is worth splitting for the sake of threads, if its lanes are used where they lie.
+    pub fn splits_runs(lead: &Operand) -> bool {
+        let step_bytes = lead.entries() * lead.dtype().working().real().size();
+        lead.lanes() < 4 && lead.steps() >= 2 * RUN_LINES * LINE / step_bytes
+    }
+
+    /// For layouts that use their lanes where they lie.
+    fn in_runs(extent: &Extent, width: usize, may_split_time: bool) -> Self {
+        let (lead, run) = (extent.lead, extent.steps_in(RUN_LINES));
+        let leaves_gaps = width >= 4 * lead.lanes() && extent.steps >= SHORTEST_CHUNK * width;
+        if may_split_time && (Self::splits_runs(lead) || leaves_gaps) {
+            // Chunks of a window that lay a whole number of pages apart would evict each other from the cache.
+            let chunk = if width == 1 { run } else { run - run / 32 };
+            return Self { chunk: Some(chunk), ..Self::with_tiles(None, width, run, 1) };
         }
+        if extent.inner.is_some() {
+            return Self::in_rows(extent, width);
+        }
+        let lines = if extent.crossing.is_some() { CROSSED_LINES } else { RUN_LINES / 4 };
+        let steps = extent.steps_in(lines * width).min(extent.steps).max(1);
+        Self::with_tiles(extent.crossing.or(lead.longest_axis(None)), width, steps, (run / steps).min(256))
     }
 
     /// For layouts that fill a vector with lanes, or else with chunks of time.
@@ -190,7 +202,11 @@ impl Plan {
         };
         let (lanes, fold) = match inner {
             // Numbers that fill a vector where they lie are up to ten times slower by any other way.
-            Some(_) if extent.step_bytes == LINE && rows >= width => (inner, None),
+            Some(_)
+                if extent.step_bytes == LINE && rows >= width && !(foldable && extent.crossing.is_some()) =>
+            {
+                (inner, None)
+            }
             Some(_) if !foldable && !few(inner) => (inner, None),
             Some(_) if foldable && !few(extent.lead.longest_axis(inner)) => {
                 (extent.lead.longest_axis(inner), inner)

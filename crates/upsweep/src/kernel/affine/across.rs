@@ -59,9 +59,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
         how: Stepping,
         ahead: &mut Lookahead,
     ) {
-        let (marks, Stepping { course, fresh, .. }) = (tiles.marks(), how);
-        let starts = |step| (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
-        let by_steps = tiles.lie_by_steps();
+        let (marks, course, by_steps) = (tiles.marks(how.fresh), how.course, tiles.lie_by_steps());
         if tiles.groups >= MANY_GROUPS && by_steps {
             let steps_ahead = LINES_AHEAD.div_ceil(tiles.groups);
             for state in states.iter_mut().filter(|_| W::VECTORS < T::HALVES) {
@@ -69,7 +67,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
                 Self::hold(state, line);
             }
             for step in 0..tiles.steps {
-                let starts = starts(step);
+                let starts = marks.starts(step);
                 tiles.for_each_group(
                     step,
                     steps_ahead,
@@ -96,7 +94,7 @@ impl<S: Simd, T: Real, W: Precision<S, T>, const P: usize, const BACKWARD: bool>
                     if !by_steps && step % 4 == 0 {
                         ahead.fetch(if BACKWARD { 20 } else { 12 });
                     }
-                    s = self.step(s, here, starts(step), course);
+                    s = self.step(s, here, marks.starts(step), course);
                 },
             );
             *state = Numbers::of(W::to_f64(s));

@@ -4,6 +4,7 @@
 
 mod across;
 mod along;
+mod apart;
 mod precision;
 mod rows;
 mod singly;
@@ -11,11 +12,11 @@ mod step;
 
 use fearless_simd::prelude::*;
 
-use super::{Layout, Lookahead, Numbers, Tiles};
+use super::{Carries, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
 /// The passes, for one layout. Each takes the state of every group across its tiles.
-pub trait Kernels: Layout {
+pub trait Kernels: Carries {
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead);
 
     /// Also multiplies `scales` by the factors, and writes nothing.
@@ -39,6 +40,9 @@ pub trait Kernels: Layout {
         }
     }
 }
+
+/// Steps from one time that a scale is [`flushed`] to the next.
+const FLUSHED_EVERY: usize = 32;
 
 /// A summary's scales, with zero for those that have underflowed. Under factors above a half they would stay
 /// subnormal for good, and Intel's cores multiply such numbers very slowly.

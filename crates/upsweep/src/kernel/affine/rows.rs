@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x4, f64x8, prelude::*};
 
 use super::step::Step;
-use super::{Kernels, Stepping, flushed};
+use super::{FLUSHED_EVERY, Kernels, Stepping, flushed};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
@@ -18,9 +18,6 @@ use crate::layout::{Block, Course};
 
 /// How many steps ahead of itself a kernel asks for memory. They take longer than a miss does.
 const STEPS_AHEAD: usize = 128;
-
-/// Steps from one time that a scale is [`flushed`] to the next.
-const FLUSHED_EVERY: usize = 32;
 
 impl<T: Real> Kernels for Packed<T> {
     fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
@@ -89,7 +86,7 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
         tiles: &Tiles<Packed<T>>,
         Stepping { course, fresh, .. }: Stepping,
     ) {
-        let (marks, zero) = (tiles.marks(), [splat::<S, V>(self.simd, 0.0); 2]);
+        let (marks, zero) = (tiles.marks(fresh), [splat::<S, V>(self.simd, 0.0); 2]);
         for (group, state) in states.iter_mut().enumerate() {
             let mut s = self.resume(state);
             let mut scale = if let Some(scales) = &scales { self.resume(&scales[group]) } else { zero };
@@ -98,7 +95,7 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
                 STEPS_AHEAD,
                 #[inline(always)]
                 |step, here| {
-                    let starts = (fresh && step == 0) || marks.is_some_and(|marks| marks.starts(step));
+                    let starts = marks.starts(step);
                     if step % FLUSHED_EVERY == 0 {
                         scale = [flushed(scale[0]), flushed(scale[1])];
                     }

@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 
 use crate::kernel::complex::{Conjugate, picked, swapped};
+use crate::kernel::roles::Roles;
 use crate::kernel::vector::{Real, splat};
-use crate::kernel::views::{Cursor, Cursors};
 use crate::layout::Course;
 
 /// A step on numbers of `P` parts.
@@ -20,12 +20,12 @@ pub struct Step<const P: usize, const BACKWARD: bool> {
 impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
     /// Returns the state that follows `s`. Everything is read before it is written.
     #[inline(always)]
-    pub fn take<S: Simd, V: SimdFloat<S, Element: Real>, L: Copy>(
+    pub fn take<S: Simd, V: SimdFloat<S, Element: Real>, C: Copy>(
         self,
         mut s: [V; 2],
-        here: Cursors<L>,
-        load: impl Fn(Cursor<L>) -> [V; 2],
-        store: impl Fn(Cursor<L>, [V; 2]),
+        here: Roles<C>,
+        load: impl Fn(C) -> [V; 2],
+        store: impl Fn(C, [V; 2]),
     ) -> [V; 2] {
         let (Self { course, starts, .. }, simd) = (self, s[0].token());
         let zero = [splat::<S, V>(simd, 0.0); 2];
@@ -49,7 +49,12 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
             ),
         }
         if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
-            store(gradients, self.mul_add(if starts { start } else { load(prefixes) }, s, zero));
+            let mut prefixes = if starts { start } else { load(prefixes) };
+            for half in 0..self.vectors {
+                prefixes[half] =
+                    Self::product(Self::are_dead(s[half]).select(zero[0], prefixes[half]), s[half], zero[0]);
+            }
+            store(gradients, prefixes);
         }
         if let Some(states) = here.states {
             store(states, if BACKWARD || course.exclusive { s } else { next });
@@ -63,19 +68,23 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
         let mut sum = g;
         for half in 0..self.vectors {
             let (x, s, g) = (x[half], s[half], g[half]);
-            let zero: V = splat(s.token(), 0.0);
-            let mut dead = s.simd_eq(zero);
-            sum[half] = if P == 1 {
-                x.mul_add(s, g)
-            } else {
-                dead &= swapped(s).simd_eq(zero);
-                let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
-                conjugate.join(picked(x, 0).mul_add(s, g), picked(x, 1) * s)
-            };
+            sum[half] = Self::product(x, s, g);
             if BACKWARD {
-                sum[half] = dead.select(g, sum[half]);
+                sum[half] = Self::are_dead(s).select(g, sum[half]);
             }
         }
         sum
+    }
+
+    #[inline(always)]
+    fn product<S: Simd, V: SimdFloat<S, Element: Real>>(x: V, s: V, g: V) -> V {
+        let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
+        if P == 1 { x.mul_add(s, g) } else { conjugate.join(picked(x, 0).mul_add(s, g), picked(x, 1) * s) }
+    }
+
+    #[inline(always)]
+    fn are_dead<S: Simd, V: SimdFloat<S, Element: Real>>(s: V) -> V::Mask {
+        let zero: V = splat(s.token(), 0.0);
+        if P == 1 { s.simd_eq(zero) } else { s.simd_eq(zero) & swapped(s).simd_eq(zero) }
     }
 }

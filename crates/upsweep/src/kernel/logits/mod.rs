@@ -9,7 +9,7 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::elementary::{Exp, gap};
 use super::vector::{Real, splat};
-use super::{Layout, Lookahead, Numbers, Tile, Tiles};
+use super::{Carries, Lookahead, Numbers, Tile, Tiles};
 use crate::algebra::Mass;
 
 /// What a sweep writes into `states`.
@@ -23,7 +23,7 @@ pub enum Shown {
 }
 
 /// The passes, for one layout.
-pub trait Kernels: Layout {
+pub trait Kernels: Carries {
     /// Takes in the logits, which are the addends.
     fn sweep(
         masses: &mut [Masses],

@@ -142,7 +142,7 @@ impl<S: Simd, R> Kernel<S, R> {
         R: Rows<S, T>,
     {
         let (marks, course, apart) =
-            (tiles.marks(), self.course, state.len(Block::COL) * state.len(Block::PART));
+            (tiles.marks(false), self.course, state.len(Block::COL) * state.len(Block::PART));
         let (state, factors) = (Places::of(*state), Places::of(tiles.factors()));
         let [addends, prefixes, states, gradients] =
             [tiles.addends, tiles.prefixes, tiles.states, tiles.gradients].map(|tile| tile.map(Places::of));
@@ -154,7 +154,7 @@ impl<S: Simd, R> Kernel<S, R> {
         };
         for first in (0..tiles.groups).step_by(TOGETHER) {
             for step in 0..tiles.steps {
-                let starts = marks.is_some_and(|marks| marks.starts(step));
+                let starts = marks.starts(step);
                 for group in first..tiles.groups.min(first + TOGETHER) {
                     let ((s, spare), matrix) =
                         (copies(group, step), opaque(factors.at(group, step), R::IS_WIDE));

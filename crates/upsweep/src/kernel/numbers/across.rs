@@ -2,7 +2,7 @@
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
-use super::{Adjoints, Kernels, NEAR, Products, Watch};
+use super::{Adjoints, Kernels, NEAR, Products, Watch, powers_of_two};
 use crate::algebra::{Scaled, power_of_two};
 use crate::kernel::magnitudes::Magnitudes;
 use crate::kernel::simd::vectorized;
@@ -48,7 +48,7 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
     out: Option<Tile<Across<T>>>,
     ahead: &mut Lookahead,
 ) {
-    let (x, steps, marks) = (tiles.factors(), tiles.steps, tiles.marks());
+    let (x, steps, marks) = (tiles.factors(), tiles.steps, tiles.marks(false));
     // Lanes that are read where they lie ask for the same steps of the next tile.
     let later = if tiles.lie_by_steps() { steps } else { 0 };
     for (group, products) in products.iter_mut().enumerate() {
@@ -58,7 +58,7 @@ fn multiply<S: Simd, T: Real, const EXCLUSIVE: bool>(
             }
             let len = SPAN.min(steps - start);
             let starts =
-                marks.map_or(0, |marks| (0..len).map(|k| u32::from(marks.starts(start + k)) << k).sum());
+                tiles.keep.map_or(0, |_| (0..len).map(|k| u32::from(marks.starts(start + k)) << k).sum());
             // Two calls, so that the usual one has a constant length and unrolls.
             let done = match (len, starts) {
                 (SPAN, 0) => {
@@ -117,7 +117,8 @@ fn multiply_span<S: Simd, T: Real, const EXCLUSIVE: bool>(
         if !whole {
             let exponent = i64x8::load_array(simd, products.exponents[half]);
             let first = if T::HALVES == 1 { exponent >> 1 } else { exponent };
-            (scale[half], rest[half]) = (scale[half] * powers_of_two(first), powers_of_two(exponent - first));
+            scale[half] *= powers_of_two::<S, _, f64x8<S>>(first, 1023);
+            rest[half] = powers_of_two(exponent - first, 1023);
         }
     }
     let out = out.as_ref().map(
@@ -193,12 +194,6 @@ fn multiply_apart<S: Simd, T: Real>(
     }
 }
 
-/// Zero below the normal range, and the largest power above it.
-#[inline(always)]
-fn powers_of_two<S: Simd>(exponent: i64x8<S>) -> f64x8<S> {
-    ((exponent.max(-1023).min(1023) + 1023) << 52).bitcast()
-}
-
 #[inline(always)]
 fn pull_back<S: Simd, T: Real>(
     simd: S,
@@ -208,7 +203,7 @@ fn pull_back<S: Simd, T: Real>(
     ahead: &mut Lookahead,
 ) {
     let (zero, one): (T::Line<S>, _) = (splat(simd, 0.0), splat(simd, 1.0));
-    let (marks, by_steps) = (tiles.marks(), tiles.lie_by_steps());
+    let (marks, by_steps) = (tiles.marks(false), tiles.lie_by_steps());
     for (group, adjoints) in adjoints.iter_mut().enumerate() {
         let mut s = adjoints.values.halves(simd);
         let mut watch = Watch::<S, T>::new(simd);
@@ -220,7 +215,7 @@ fn pull_back<S: Simd, T: Real>(
                 if !by_steps {
                     ahead.fetch(4);
                 }
-                let starts = marks.is_some_and(|marks| marks.starts(step));
+                let starts = marks.starts(step);
                 let x = match here.factors {
                     Some(factors) if !starts => factors.load(simd),
                     _ => zero,

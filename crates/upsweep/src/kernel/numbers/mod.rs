@@ -2,19 +2,21 @@
 
 mod across;
 mod along;
+mod apart;
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use fearless_simd::{f64x8, prelude::*};
 
 use super::magnitudes::Magnitudes;
 use super::vector::{Real, splat};
-use super::{Layout, Lookahead, Numbers, Tiles};
+use super::{Carries, Layout, Lookahead, Numbers, Tiles};
 use crate::algebra::{Scaled, power_of_two};
 use crate::layout::Block;
 
 /// The two passes, for one layout. Each takes the carry of every group across its tiles.
-pub trait Kernels: Layout {
+pub trait Kernels: Carries {
     /// `y[i] = y[i-1] * x[i]`
     fn forward(products: &mut [Products], tiles: &Tiles<Self>, exclusive: bool, ahead: &mut Lookahead);
 
@@ -57,7 +59,7 @@ impl Products {
     ) {
         let (x, out) = (*tiles.factors().block(), tiles.states.map(|tile| *tile.block()));
         for step in steps {
-            if tiles.marks().is_some_and(|marks| marks.starts(step)) {
+            if tiles.marks(false).starts(step) {
                 *self = Self::ONE;
             }
             for lane in 0..x.len(Block::LANE) {
@@ -80,6 +82,16 @@ impl Products {
 #[inline(always)]
 fn whole_if_near(Scaled { mantissa, exponent }: Scaled) -> (f64, i64) {
     if exponent.abs() <= NEAR { (mantissa * power_of_two(exponent), 0) } else { (mantissa, exponent) }
+}
+
+/// For exponents that are first clamped to `limit` and its negative. At -1023 the power is zero.
+#[inline(always)]
+fn powers_of_two<S: Simd, I, V>(exponents: I, limit: i64) -> V
+where
+    I: SimdInt<S, Element = i64>,
+    V: SimdFloat<S, Element = f64, ByteVector = I::ByteVector>,
+{
+    ((exponents.max(-limit).min(limit) + 1023) << 52).bitcast()
 }
 
 /// An adjoint that is not below this can take a vector of factors that are not below [`FAINT_FACTOR`]
@@ -129,32 +141,39 @@ impl Doubts {
     }
 }
 
-/// What a backward kernel has seen, in each element of its vectors.
-struct Watch<S: Simd, T: Real> {
-    factors: Magnitudes<T::Line<S>>,
-    adjoints: [Magnitudes<f64x8<S>>; 2],
+/// What a backward kernel on `T` has seen, in each element of its vectors: `W` for adjoints, and `V` for the rest.
+struct Watch<S: Simd, T: Real, V = <T as Real>::Line<S>, W = f64x8<S>> {
+    factors: Magnitudes<V>,
+    adjoints: [Magnitudes<W>; 2],
     /// Here the least includes zero, which may be an underflow.
-    prefixes: Magnitudes<T::Line<S>>,
+    prefixes: Magnitudes<V>,
     /// Zero, until a gradient is not finite.
-    poison: T::Line<S>,
+    poison: V,
+    types: PhantomData<(S, T)>,
 }
 
-impl<S: Simd, T: Real> Watch<S, T> {
+impl<S: Simd, T: Real, V: SimdFloat<S, Element: Real>, W: SimdFloat<S, Element = f64>> Watch<S, T, V, W> {
     #[inline(always)]
     fn new(simd: S) -> Self {
         let (narrow, wide) = (Magnitudes::new(simd), Magnitudes::new(simd));
-        Self { factors: narrow, adjoints: [wide; 2], prefixes: narrow, poison: splat(simd, 0.0) }
+        Self {
+            factors: narrow,
+            adjoints: [wide; 2],
+            prefixes: narrow,
+            poison: splat(simd, 0.0),
+            types: PhantomData,
+        }
     }
 
     #[inline(always)]
-    fn prefix(&mut self, prefix: T::Line<S>) {
+    fn prefix(&mut self, prefix: V) {
         self.prefixes.least = prefix.abs().min(self.prefixes.least);
         self.prefixes.most = prefix.abs().max(self.prefixes.most);
     }
 
     #[inline(always)]
-    fn gradient(&mut self, gradient: T::Line<S>) {
-        self.poison = gradient.mul_add(T::zero(), self.poison);
+    fn gradient(&mut self, gradient: V) {
+        self.poison = gradient.mul_add(splat::<S, V>(gradient.token(), 0.0), self.poison);
     }
 
     /// `merge` turns a bit for each element of a vector into a bit for each lane.
@@ -162,18 +181,18 @@ impl<S: Simd, T: Real> Watch<S, T> {
     fn doubts(&self, merge: impl Fn(u64) -> u64) -> Doubts {
         // A prefix that underflowed is off by one subnormal at most. Times an adjoint up to
         // `large`, that is still below the smallest normal number, which is allowed.
-        let large = 0.5 / T::epsilon().into();
+        let (large, number) = (0.5 / T::epsilon().into(), V::Element::from_f64);
         let [low, high] = self.adjoints;
         let s_large =
             merge(low.most.simd_gt(large).to_bitmask() | high.most.simd_gt(large).to_bitmask() << 8);
         let s_faint = low.least.simd_lt(FAINT_ADJOINT).to_bitmask()
             | high.least.simd_lt(FAINT_ADJOINT).to_bitmask() << 8;
-        let y_lost = merge(self.prefixes.least.simd_lt(T::min_positive_value()).to_bitmask());
+        let y_lost = merge(self.prefixes.least.simd_lt(number(T::min_positive_value().into())).to_bitmask());
         // Each of N underflows is off by 2^-1075, so prefixes up to 2^12 leave room for N = 2^40.
-        let grows = self.factors.most.simd_gt(T::one()) | self.prefixes.most.simd_gt(T::from_f64(4096.0));
+        let grows = self.factors.most.simd_gt(number(1.0)) | self.prefixes.most.simd_gt(number(4096.0));
         Doubts {
             broken: merge(self.poison.is_nan().to_bitmask()) | y_lost & s_large,
-            faint: merge(s_faint | self.factors.least.simd_lt(T::from_f64(FAINT_FACTOR)).to_bitmask()),
+            faint: merge(s_faint | self.factors.least.simd_lt(number(FAINT_FACTOR)).to_bitmask()),
             grows: merge(grows.to_bitmask()) | s_large,
         }
     }
