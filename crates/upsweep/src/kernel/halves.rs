@@ -1,16 +1,16 @@
 //! Moves planes of elements to and from half precision.
 
-use std::slice::{from_raw_parts, from_raw_parts_mut};
-
-#[cfg(target_arch = "x86_64")]
-use fearless_simd::Level;
+use fearless_simd::prelude::*;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::moves::{Ends, Move};
-use super::simd::{level, vectorized};
+use super::simd::vectorized;
 use super::transpose::move_planes;
 use crate::algebra::DType;
+
+/// Numbers that are converted at once.
+const EIGHT: usize = 8;
 
 /// [`move_planes`], between `f32` and half precision.
 ///
@@ -18,67 +18,55 @@ use crate::algebra::DType;
 ///
 /// That of [`move_planes`].
 pub unsafe fn convert_planes(ends: Ends, planes: [Move; 3], to: DType, from: DType) {
+    let runs = |ends, planes| {
+        vectorized!(simd => {
+            // SAFETY: `convert` gives valid runs, of these types.
+            unsafe {
+                match (to, from) {
+                    (DType::Float16, _) => runs(ends, planes, #[inline(always)] |floats| to_halves(simd, floats)),
+                    (_, DType::Float16) => runs(ends, planes, #[inline(always)] |halves| from_halves(simd, halves)),
+                    (DType::BFloat16, _) => runs(ends, planes, |floats| floats.map(rounded)),
+                    _ => runs(ends, planes, |halves| halves.map(|bits: u16| u32::from(bits) << 16)),
+                }
+            }
+        })
+    };
     // SAFETY: the caller's.
-    unsafe {
-        match (to, from) {
-            (DType::Float16, _) => convert(ends, planes, to_halves),
-            (_, DType::Float16) => convert(ends, planes, from_halves),
-            (DType::BFloat16, _) => convert(ends, planes, |from, to| each(from, to, rounded)),
-            _ => convert(ends, planes, |from, to| each(from, to, |bits: u16| u32::from(bits) << 16)),
-        }
-    }
+    unsafe { convert(ends, planes, [from, to].map(|dtype| dtype.size() as isize), &runs) }
 }
 
 /// `half` makes a call for every eight numbers, which takes four times as long as the instruction alone.
-fn to_halves(from: &[f32], to: &mut [f16]) {
-    let done = match level() {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: those levels have F16C.
-        Level::Avx2(_) | Level::Avx512(_) => unsafe { f16c::to_halves(from, to) },
-        _ => 0,
-    };
-    to[done..].convert_from_f32_slice(&from[done..]);
+#[inline(always)]
+fn to_halves<S: Simd>(simd: S, floats: [f32; EIGHT]) -> [f16; EIGHT] {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::*;
+        // SAFETY: that level has F16C, and the array is a vector's size.
+        return unsafe {
+            let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(floats.as_ptr()));
+            std::mem::transmute::<__m128i, [f16; EIGHT]>(halves)
+        };
+    }
+    let (mut halves, _) = ([f16::ZERO; EIGHT], simd);
+    halves.convert_from_f32_slice(&floats);
+    halves
 }
 
-fn from_halves(from: &[f16], to: &mut [f32]) {
-    let done = match level() {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: those levels have F16C.
-        Level::Avx2(_) | Level::Avx512(_) => unsafe { f16c::from_halves(from, to) },
-        _ => 0,
-    };
-    from[done..].convert_to_f32_slice(&mut to[done..]);
-}
-
-/// Each converts all whole eights, and returns how many numbers those are.
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use std::arch::x86_64::*;
-
-    use half::f16;
-
-    #[target_feature(enable = "f16c")]
-    pub fn to_halves(from: &[f32], to: &mut [f16]) -> usize {
-        for (from, to) in from.as_chunks::<8>().0.iter().zip(to.as_chunks_mut::<8>().0) {
-            // SAFETY: each chunk is one vector.
-            unsafe {
-                let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.as_ptr()));
-                _mm_storeu_si128(to.as_mut_ptr().cast(), halves);
-            }
-        }
-        from.len() / 8 * 8
+#[inline(always)]
+fn from_halves<S: Simd>(simd: S, halves: [f16; EIGHT]) -> [f32; EIGHT] {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::*;
+        // SAFETY: that level has F16C, and the array is a vector's size.
+        return unsafe {
+            std::mem::transmute::<__m256, [f32; EIGHT]>(_mm256_cvtph_ps(_mm_loadu_si128(
+                halves.as_ptr().cast(),
+            )))
+        };
     }
-
-    #[target_feature(enable = "f16c")]
-    pub fn from_halves(from: &[f16], to: &mut [f32]) -> usize {
-        for (from, to) in from.as_chunks::<8>().0.iter().zip(to.as_chunks_mut::<8>().0) {
-            // SAFETY: each chunk is one vector.
-            unsafe {
-                _mm256_storeu_ps(to.as_mut_ptr(), _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().cast())))
-            };
-        }
-        from.len() / 8 * 8
-    }
+    let (mut floats, _) = ([0.0; EIGHT], simd);
+    halves.convert_to_f32_slice(&mut floats);
+    floats
 }
 
 /// The `bfloat16` nearest to an `f32`, as bits. Unlike that of `half`, this compiles to vectors.
@@ -88,36 +76,42 @@ fn rounded(bits: u32) -> u16 {
     ((if f32::from_bits(bits).is_nan() { bits | 1 << 22 } else { nearest }) >> 16) as u16
 }
 
-fn each<A: Copy, B>(from: &[A], to: &mut [B], change: impl Fn(A) -> B) {
-    vectorized!(_simd => {
-        for (to, &from) in to.iter_mut().zip(from) {
-            *to = change(from);
-        }
-    });
-}
-
-/// Changes contiguous runs where they lie. Other planes go piece by piece through a contiguous stage.
-/// The stage has the order of the half-precision side, so that only `f32` is ever transposed.
-unsafe fn convert<A: Copy + Default, B: Copy + Default>(
+/// Changes planes whose innermost move is contiguous on both sides, for eight numbers or more.
+#[inline(always)]
+unsafe fn runs<A, B>(
     ends: Ends,
     [planes, outer, inner]: [Move; 3],
-    change: impl Fn(&[A], &mut [B]),
+    change: impl Fn([A; EIGHT]) -> [B; EIGHT],
+) {
+    for plane in 0..planes.len {
+        for i in 0..outer.len {
+            let Ends { to, from } = ends.along(planes, plane).along(outer, i);
+            for eight in 0..inner.len.div_ceil(EIGHT) {
+                let first = (eight * EIGHT).min(inner.len - EIGHT);
+                // SAFETY: the caller's. The last eight overlap their neighbours to stay inside the run.
+                unsafe {
+                    let numbers = from.cast::<A>().add(first).cast::<[A; EIGHT]>().read_unaligned();
+                    to.cast::<B>().add(first).cast::<[B; EIGHT]>().write_unaligned(change(numbers));
+                }
+            }
+        }
+    }
+}
+
+/// Changes contiguous `runs` where they lie. Other planes go piece by piece through a contiguous stage.
+/// The stage has the order of the half-precision side, so that only `f32` is ever transposed.
+unsafe fn convert(
+    ends: Ends,
+    [planes, outer, inner]: [Move; 3],
+    [a, b]: [isize; 2],
+    runs: &dyn Fn(Ends, [Move; 3]),
 ) {
     const STAGE: usize = 512;
-    let [a, b] = [size_of::<A>(), size_of::<B>()].map(|size| size as isize);
-    let is_aligned = |axis: &Move| axis.from % a == 0 && axis.to % b == 0;
-    if (inner.from, inner.to) == (a, b)
-        && ends.from.cast::<A>().is_aligned()
-        && ends.to.cast::<B>().is_aligned()
-        && [planes, outer].iter().all(is_aligned)
-    {
-        // SAFETY: the caller's, and each run is aligned.
-        return ends.for_each_position(&[outer, planes], &|Ends { to, from }| unsafe {
-            change(from_raw_parts(from.cast(), inner.len), from_raw_parts_mut(to.cast(), inner.len))
-        });
+    if (inner.from, inner.to) == (a, b) && inner.len >= EIGHT {
+        return runs(ends, [planes, outer, inner]);
     }
-    let (mut source, mut target) = ([A::default(); STAGE], [B::default(); STAGE]);
-    let crossed = size_of::<A>() == 2 && outer.from == 2;
+    let (mut source, mut target) = ([0_u32; STAGE], [0_u32; STAGE]);
+    let crossed = a == 2 && outer.from == 2;
     // A piece is as many whole lines wide as fill the stage.
     let width = inner.len.min((STAGE / outer.len / 16).max(1) * 16);
     for plane in 0..planes.len {
@@ -133,12 +127,15 @@ unsafe fn convert<A: Copy + Default, B: Copy + Default>(
                     inward.reverse();
                 }
                 let (inward, outward) = (Move::joined(inward), Move::joined(outward));
-                let used = ..lens[0] * lens[1];
+                let used = Move { len: EIGHT.max(lens[0] * lens[1]), to: b, from: a };
                 // SAFETY: the caller's, and the piece fits the stage.
                 unsafe {
                     let stage = source.as_mut_ptr().cast();
                     move_planes(Ends { to: stage, from }, [Move::ONCE, inward[0], inward[1]], a as usize);
-                    change(&source[used], &mut target[used]);
+                    runs(
+                        Ends { to: target.as_mut_ptr().cast(), from: stage },
+                        [Move::ONCE, Move::ONCE, used],
+                    );
                     let stage = target.as_ptr().cast();
                     move_planes(Ends { to, from: stage }, [Move::ONCE, outward[0], outward[1]], b as usize);
                 }
@@ -151,24 +148,22 @@ unsafe fn convert<A: Copy + Default, B: Copy + Default>(
 mod tests {
     use half::f16;
 
+    use crate::kernel::simd::vectorized;
+
     #[test]
     fn float16_is_converted_as_half_converts_it() {
-        let halves: Vec<_> = (3..=u16::MAX).map(f16::from_bits).collect();
-        let mut floats = vec![0.0; halves.len()];
-        super::from_halves(&halves, &mut floats);
-        assert!(
-            halves.iter().zip(&floats).all(|(half, float)| half.to_f32_const().to_bits() == float.to_bits())
-        );
-        for low in [0, 0xfff, 0x1000, 0x1001] {
-            let floats: Vec<_> = floats.iter().map(|float| f32::from_bits(float.to_bits() | low)).collect();
-            let mut halves = halves.clone();
-            super::to_halves(&floats, &mut halves);
-            assert!(
-                halves
-                    .iter()
-                    .zip(floats)
-                    .all(|(half, float)| half.to_bits() == f16::from_f32_const(float).to_bits())
-            );
+        for first in (0..=u16::MAX).step_by(8) {
+            let halves = std::array::from_fn(|index| f16::from_bits(first + index as u16));
+            let floats = vectorized!(simd => super::from_halves(simd, halves));
+            assert_eq!(floats.map(f32::to_bits), halves.map(|half| half.to_f32_const().to_bits()));
+            for low in [0, 0xfff, 0x1000, 0x1001] {
+                let floats = floats.map(|float| f32::from_bits(float.to_bits() | low));
+                let halves = vectorized!(simd => super::to_halves(simd, floats));
+                assert_eq!(
+                    halves.map(f16::to_bits),
+                    floats.map(|float| f16::from_f32_const(float).to_bits())
+                );
+            }
         }
     }
 
