@@ -11,15 +11,11 @@ use crate::error::Result;
 use crate::kernel::affine::{Kernels, Stepping};
 use crate::kernel::{Across, Apart, Lookahead, Numbers, Packed, Real, Tile, Tiles};
 use crate::layout::{Course, Schedule, Sweep};
-use crate::schedule::{Algebra, Summarize, in_windows};
+use crate::schedule::{Algebra, Plan, Summarize, in_windows};
 
 /// A summary's scale starts from this. Then whatever underflows in it would have underflowed in a
 /// state up to that size, too.
 const HEADROOM: f64 = power_of_two(256);
-
-/// From so many steps the time of a row of two real numbers is split, and then it is quicker with a chunk in each
-/// element of a vector.
-const LONG_PAIR: usize = 16384;
 
 /// So many steps repay a second pass, for the lanes that do not fill a vector. On 64 steps of 20 lanes it
 /// gained an eighth.
@@ -57,7 +53,7 @@ pub fn fit_one_row(lanes: usize, parts: usize, has_factors: bool) -> bool {
 fn is_lone_pair(sweep: &Sweep, schedule: Schedule) -> bool {
     let (lead, parts) = (sweep.lead(), sweep.lead().dtype().parts());
     let is_barred = schedule == Schedule::Sequential || sweep.restarts();
-    let pays = sweep.steps() >= LONG_PAIR || parts == 2;
+    let pays = Plan::splits_runs(lead) || parts == 2;
     lead.abreast() * parts == 2 && lead.lanes() <= 2 * lead.abreast() && (is_barred || !pays)
 }
 
@@ -129,7 +125,7 @@ impl<L: Kernels> Algebra for Recurrence<L> {
             fresh: std::mem::take(&mut carry.fresh),
             in_order: self.how.in_order,
         };
-        L::sweep(&mut carry.states, tiles, how, ahead);
+        L::sweep(&mut carry.states, None, tiles, how, ahead);
     }
 
     fn finish(&self, carry: &mut Carry, last: Tile<L>) {
@@ -144,7 +140,8 @@ impl<L: Kernels> Summarize for Recurrence<L> {
     fn summarize(&self, (scales, addends): &mut Self::Summary, tiles: &Tiles<L>, ahead: &mut Lookahead) {
         reset(scales, tiles.groups, Numbers::filled(HEADROOM, self.how.parts));
         reset(addends, tiles.groups, Numbers::default());
-        L::summarize(addends, scales, tiles, self.how.course, ahead);
+        let how = Stepping { course: self.how.course, fresh: false, in_order: false };
+        L::sweep(addends, Some(scales), &tiles.inputs(), how, ahead);
     }
 
     fn apply(&self, (scales, addends): &mut Self::Summary, carry: &mut Carry, starts: &mut Carry) -> bool {

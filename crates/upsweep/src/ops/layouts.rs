@@ -38,36 +38,49 @@ pub fn runs_along<T: Real>(lead: &Operand) -> bool {
 /// `is_guarded` says that it is a pass of a range-safe product.
 pub fn choose<T: Real>(sweep: &Sweep, schedule: Schedule, is_guarded: bool) -> Choice {
     let (lead, leg) = (sweep.lead(), &sweep.legs[0]);
-    let (steps, is_real, has_factors) = (lead.steps(), lead.dtype().parts() == 1, leg.factors.is_some());
-    let along = Choice::Along(leg.keep.as_ref().unwrap_or(lead).axes()[TIME].stride < 0);
-    let suits_along = is_real && runs_along::<T>(lead);
-    if sweep.restarts() || leg.exponents.is_some() {
-        let is_one_run = is_real && sweep.restarts() && lead.inner_axis().is_none();
-        return if suits_along || is_one_run { along } else { Choice::Across };
-    }
+    // Only the other layouts restart a state or keep its exponent.
+    let may_lie_apart = !sweep.restarts() && leg.exponents.is_none();
     if lead.inner_axis().is_some() {
-        let row = lead.abreast();
-        let leaves_gaps = (3..2 * T::LANES).contains(&row) && !row.is_multiple_of(T::LANES);
-        // Only chunks of time let threads share a few long rows.
-        let is_shared = lead.lanes() >= 4 * row || lead.lanes().saturating_mul(steps) <= MOST_FOR_ONE_THREAD;
-        let pays = is_guarded && lead.dtype() == T::DTYPE && steps >= STEPS_WORTH_A_TASK;
-        return if leaves_gaps && is_shared && pays { Choice::Apart } else { Choice::Across };
+        let pays = may_lie_apart && leaves_gaps::<T>(lead, is_guarded);
+        return if pays { Choice::Apart } else { Choice::Across };
     }
-    let lanes = lead.longest_axis(None).map_or(1, |axis| lead.axes()[axis].len);
-    let along_wins = match schedule {
+    let may_run_along = lead.dtype().parts() == 1 && (sweep.restarts() || runs_along::<T>(lead));
+    let shortest = SHORTEST_APART * if sweep.course.backward { 2 } else { 1 };
+    if may_run_along && (!may_lie_apart || is_quicker_along::<T>(sweep, schedule, is_guarded)) {
+        Choice::Along(leg.keep.as_ref().unwrap_or(lead).axes()[TIME].stride < 0)
+    } else if may_lie_apart && lead.steps() >= shortest.div_ceil(lead.dtype().working().size()) {
+        Choice::Apart
+    } else {
+        Choice::Across
+    }
+}
+
+/// Whether lanes that lie side by side fill lines so badly that they are quicker four at a time.
+fn leaves_gaps<T: Real>(lead: &Operand, is_guarded: bool) -> bool {
+    let (row, steps) = (lead.abreast(), lead.steps());
+    if lead.dtype() != T::DTYPE || steps < STEPS_WORTH_A_TASK {
+        return false;
+    }
+    // Only chunks of time would let threads share a few long rows.
+    let is_shared = lead.lanes() >= 4 * row || lead.lanes().saturating_mul(steps) <= MOST_FOR_ONE_THREAD;
+    match row {
+        2 => T::HALVES == 1 && Plan::splits_runs(lead),
+        _ => is_guarded && is_shared && row < 2 * T::LANES && !row.is_multiple_of(T::LANES),
+    }
+}
+
+/// Whether real lanes that lie apart are quicker one by one than four at a time.
+fn is_quicker_along<T: Real>(sweep: &Sweep, schedule: Schedule, is_guarded: bool) -> bool {
+    let lead = sweep.lead();
+    let (lanes, is_long) =
+        (lead.longest_axis(None).map_or(1, |axis| lead.axes()[axis].len), lead.steps() >= LONG_LANE);
+    match schedule {
         Schedule::Sequential => lanes == 1,
-        // Their eight steps then take one instruction, as four lanes do.
+        // There an instruction takes eight steps of one lane, and still only one step of four.
         _ if has_whole_line_registers() => true,
-        _ if is_guarded && !sweep.course.backward && steps >= LONG_LANE => true,
-        _ if Plan::splits_runs(lead) => !has_factors,
-        _ => lanes < FEWEST_APART || (T::HALVES == 1 && steps >= LONG_LANE),
-    };
-    match () {
-        _ if suits_along && along_wins => along,
-        _ if steps * lead.dtype().working().size() >= SHORTEST_APART << u32::from(sweep.course.backward) => {
-            Choice::Apart
-        }
-        _ => Choice::Across,
+        _ if is_guarded && !sweep.course.backward && is_long => true,
+        _ if Plan::splits_runs(lead) => sweep.legs[0].factors.is_none(),
+        _ => lanes < FEWEST_APART || (T::HALVES == 1 && is_long),
     }
 }
 

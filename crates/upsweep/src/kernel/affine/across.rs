@@ -21,7 +21,23 @@ const MANY_GROUPS: usize = 3;
 const LINES_AHEAD: usize = 48;
 
 impl<T: Real, const P: usize> Kernels for Across<T, P> {
-    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead) {
+    fn sweep(
+        states: &mut [Numbers],
+        scales: Option<&mut [Numbers]>,
+        tiles: &Tiles<Self>,
+        how: Stepping,
+        ahead: &mut Lookahead,
+    ) {
+        // There are no registers for both at once.
+        if let Some(scales) = scales {
+            if tiles.addends.is_some() {
+                Self::sweep(states, None, tiles, how, ahead);
+            }
+            if tiles.factors.is_some() {
+                Self::sweep(scales, None, &Tiles { addends: None, ..*tiles }, how, ahead);
+            }
+            return;
+        }
         // Widening would double the time of a complex64 recurrence, whose rounding does not pile up
         // as that of a sum or a product does. A summary, which writes nothing, needs the range.
         let writes = tiles.states.is_some() || tiles.gradients.is_some();

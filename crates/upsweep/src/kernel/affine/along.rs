@@ -22,37 +22,25 @@ use crate::layout::Course;
 const TAME: f64 = power_of_two(120);
 
 impl<T: Real, const REVERSE: bool> Kernels for Along<T, REVERSE> {
-    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
-        if how.in_order {
-            for (group, state) in states.iter_mut().enumerate() {
-                state[0] = one_by_one([state[0], 0.0], tiles.runs(group), 0..tiles.steps, how.course)[0];
-            }
-        } else {
-            regroup(states, None, tiles, how.course);
-        }
-    }
-
-    fn summarize(
+    fn sweep(
         states: &mut [Numbers],
-        scales: &mut [Numbers],
+        scales: Option<&mut [Numbers]>,
         tiles: &Tiles<Self>,
-        course: Course,
+        how: Stepping,
         _: &mut Lookahead,
     ) {
-        regroup(states, Some(scales), &tiles.inputs(), course);
+        let course = how.course;
+        if how.in_order {
+            for (group, state) in states.iter_mut().enumerate() {
+                state[0] = one_by_one([state[0], 0.0], tiles.runs(group), 0..tiles.steps, course)[0];
+            }
+            return;
+        }
+        specialized!(simd, tiles:
+            ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES,
+            FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS
+            => Recurrence::<_, REVERSE>(simd, course).run(states, scales, tiles));
     }
-}
-
-fn regroup<T: Real, const REVERSE: bool>(
-    states: &mut [Numbers],
-    scales: Option<&mut [Numbers]>,
-    tiles: &Tiles<Along<T, REVERSE>>,
-    course: Course,
-) {
-    specialized!(simd, tiles:
-        ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES,
-        FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS
-        => Recurrence::<_, REVERSE>(simd, course).run(states, scales, tiles));
 }
 
 #[derive(Clone, Copy)]

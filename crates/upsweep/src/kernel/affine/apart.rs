@@ -5,7 +5,7 @@ use std::cell::Cell;
 use fearless_simd::prelude::*;
 
 use super::step::Step;
-use super::{FLUSHED_EVERY, Kernels, Stepping, flushed};
+use super::{Kernels, Stepping};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
@@ -14,51 +14,37 @@ use crate::kernel::{Apart, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
 impl<T: Real, const P: usize> Kernels for Apart<T, P> {
-    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
-        run(states, None, tiles, how);
-    }
-
-    fn summarize(
+    fn sweep(
         states: &mut [Numbers],
-        scales: &mut [Numbers],
+        scales: Option<&mut [Numbers]>,
         tiles: &Tiles<Self>,
-        course: Course,
+        how: Stepping,
         _: &mut Lookahead,
     ) {
-        run(states, Some(scales), &tiles.inputs(), Stepping::in_order(course));
+        macro_rules! run {
+            (backward $backward:literal, exclusive $exclusive:literal: $($usual:expr),*) => {
+                specialized!(simd, tiles: $($usual),* => {
+                    let course = Course { exclusive: $exclusive, ..how.course };
+                    sweep::<_, T, P, $backward>(simd, states, scales, tiles, Stepping { course, ..how })
+                })
+            };
+        }
+        // Without factors, a backward pass is an exclusive forward one.
+        let backward = how.course.backward && tiles.factors.is_some();
+        match (backward, how.course.shows_before() && tiles.states.is_some()) {
+            (true, _) if P == 1 => run!(backward true, exclusive false:
+                FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+            (true, _) => run!(backward true, exclusive false:
+                FACTORS | ADDENDS | PREFIXES | GRADIENTS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+            (_, false) if P == 1 => run!(backward false, exclusive false:
+                ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
+            (_, false) => run!(backward false, exclusive false:
+                ADDENDS, ADDENDS | STATES, FACTORS | STATES, FACTORS | ADDENDS | STATES),
+            (_, true) => run!(backward false, exclusive true: ADDENDS | STATES),
+        }
     }
 }
 
-fn run<T: Real, const P: usize>(
-    states: &mut [Numbers],
-    scales: Option<&mut [Numbers]>,
-    tiles: &Tiles<Apart<T, P>>,
-    how: Stepping,
-) {
-    macro_rules! run {
-        (backward $backward:literal, exclusive $exclusive:literal: $($usual:expr),*) => {
-            specialized!(simd, tiles: $($usual),* => {
-                let course = Course { exclusive: $exclusive, ..how.course };
-                sweep::<_, T, P, $backward>(simd, states, scales, tiles, Stepping { course, ..how })
-            })
-        };
-    }
-    // Without factors, a backward pass is an exclusive forward one.
-    let backward = how.course.backward && tiles.factors.is_some();
-    match (backward, how.course.shows_before() && tiles.states.is_some()) {
-        (true, _) if P == 1 => run!(backward true, exclusive false:
-            FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
-        (true, _) => run!(backward true, exclusive false:
-            FACTORS | ADDENDS | PREFIXES | GRADIENTS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
-        (_, false) if P == 1 => run!(backward false, exclusive false:
-            ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
-        (_, false) => run!(backward false, exclusive false:
-            ADDENDS, ADDENDS | STATES, FACTORS | STATES, FACTORS | ADDENDS | STATES),
-        (_, true) => run!(backward false, exclusive true: ADDENDS | STATES),
-    }
-}
-
-/// If it writes nothing, it multiplies any `scales` by the factors.
 #[inline(always)]
 fn sweep<S: Simd, T: Real, const P: usize, const BACKWARD: bool>(
     simd: S,
@@ -71,7 +57,6 @@ fn sweep<S: Simd, T: Real, const P: usize, const BACKWARD: bool>(
     let fresh = fresh && P == 2 && !BACKWARD && tiles.addends.is_none();
     let (walk, zero) = (Walk::new(simd, tiles), [splat(simd, 0.0); 2]);
     let walk = if fresh { walk.in_step() } else { walk };
-    let summarizes = tiles.factors.is_some() && tiles.states.is_none() && tiles.gradients.is_none();
     for (group, state) in states.iter_mut().enumerate() {
         let mut scale = if let Some(scales) = &scales { scales[group].quad(simd) } else { zero };
         let s = walk.fold(
@@ -80,12 +65,7 @@ fn sweep<S: Simd, T: Real, const P: usize, const BACKWARD: bool>(
             #[inline(always)]
             |index, s, here| {
                 let step = Step::<P, BACKWARD> { course, vectors: P, starts: fresh && index == 0 };
-                if let (Some(factors), true) = (here.factors, summarizes) {
-                    if index % FLUSHED_EVERY == 0 {
-                        scale = [flushed(scale[0]), flushed(scale[1])];
-                    }
-                    scale = step.mul_add(factors.get(), scale, zero);
-                }
+                scale = step.scale(scale, index, here, Cell::get);
                 step.take(s, here, Cell::get, Cell::set)
             },
         );

@@ -15,34 +15,18 @@ use fearless_simd::prelude::*;
 use super::{Carries, Lookahead, Numbers, Tiles};
 use crate::layout::Course;
 
-/// The passes, for one layout. Each takes the state of every group across its tiles.
+/// Either pass, for one layout.
 pub trait Kernels: Carries {
-    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, ahead: &mut Lookahead);
-
-    /// Also multiplies `scales` by the factors, and writes nothing.
-    fn summarize(
+    /// Takes the state of every group across its tiles. A summary writes nothing, and has `scales`, which it multiplies
+    /// by the factors.
+    fn sweep(
         states: &mut [Numbers],
-        scales: &mut [Numbers],
+        scales: Option<&mut [Numbers]>,
         tiles: &Tiles<Self>,
-        course: Course,
+        how: Stepping,
         ahead: &mut Lookahead,
-    ) {
-        if tiles.addends.is_some() {
-            Self::sweep(states, &tiles.inputs(), Stepping::in_order(course), ahead);
-        }
-        if tiles.factors.is_some() {
-            Self::sweep(
-                scales,
-                &Tiles { addends: None, ..tiles.inputs() },
-                Stepping::in_order(course),
-                ahead,
-            );
-        }
-    }
+    );
 }
-
-/// Steps from one time that a scale is [`flushed`] to the next.
-const FLUSHED_EVERY: usize = 32;
 
 /// A summary's scales, with zero for those that have underflowed. Under factors above a half they would stay
 /// subnormal for good, and Intel's cores multiply such numbers very slowly.
@@ -59,10 +43,4 @@ pub struct Stepping {
     pub fresh: bool,
     /// Nothing may be regrouped.
     pub in_order: bool,
-}
-
-impl Stepping {
-    fn in_order(course: Course) -> Self {
-        Self { course, fresh: false, in_order: true }
-    }
 }

@@ -8,61 +8,48 @@ use std::marker::PhantomData;
 use fearless_simd::{f64x4, f64x8, prelude::*};
 
 use super::step::Step;
-use super::{FLUSHED_EVERY, Kernels, Stepping, flushed};
+use super::{Kernels, Stepping};
 use crate::kernel::simd::vectorized;
 use crate::kernel::specialize::specialized;
 use crate::kernel::vector::{Real, splat};
 use crate::kernel::views::Cursor;
 use crate::kernel::{Lookahead, Numbers, Packed, Tiles};
-use crate::layout::{Block, Course};
+use crate::layout::Block;
 
 /// How many steps ahead of itself a kernel asks for memory. They take longer than a miss does.
 const STEPS_AHEAD: usize = 128;
 
 impl<T: Real> Kernels for Packed<T> {
-    fn sweep(states: &mut [Numbers], tiles: &Tiles<Self>, how: Stepping, _: &mut Lookahead) {
-        run(states, None, tiles, how);
-    }
-
-    fn summarize(
+    fn sweep(
         states: &mut [Numbers],
-        scales: &mut [Numbers],
+        scales: Option<&mut [Numbers]>,
         tiles: &Tiles<Self>,
-        course: Course,
+        how: Stepping,
         _: &mut Lookahead,
     ) {
-        run(states, Some(scales), &tiles.inputs(), Stepping::in_order(course));
-    }
-}
-
-fn run<T: Real>(
-    states: &mut [Numbers],
-    scales: Option<&mut [Numbers]>,
-    tiles: &Tiles<Packed<T>>,
-    how: Stepping,
-) {
-    let Some(any) = tiles.factors.or(tiles.addends).or(tiles.states) else { return };
-    let len = any.entries();
-    macro_rules! with_ends {
-        ($n:literal, $vector:ident) => {
-            // A sum has no factors, and takes the parts of complex numbers as real ones.
-            match (tiles.factors.map_or(1, |factors| factors.len(Block::PART)), how.course.backward) {
-                (1, false) => with_ends!($n, $vector, 1, false: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
-                (1, true) => with_ends!($n, $vector, 1, true: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
-                (_, false) => with_ends!($n, $vector, 2, false: FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
-                (_, true) => with_ends!($n, $vector, 2, true: FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
-            }
-        };
-        ($n:literal, $vector:ident, $parts:literal, $backward:literal: $($usual:expr),*) => {
-            specialized!(simd, tiles: $($usual),* =>
-                Ends::<_, $vector<_>, $n> { simd, len, vector: PhantomData }.sweep::<T, $parts, $backward>(states, scales, tiles, how))
-        };
-    }
-    match len {
-        ..2 => unreachable!("a row has two ends"),
-        2..=4 => with_ends!(2, f64x4),
-        5..=8 => with_ends!(4, f64x8),
-        _ => with_ends!(8, f64x8),
+        let Some(any) = tiles.factors.or(tiles.addends).or(tiles.states) else { return };
+        let len = any.entries();
+        macro_rules! with_ends {
+            ($n:literal, $vector:ident) => {
+                // A sum has no factors, and takes the parts of complex numbers as real ones.
+                match (tiles.factors.map_or(1, |factors| factors.len(Block::PART)), how.course.backward) {
+                    (1, false) => with_ends!($n, $vector, 1, false: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
+                    (1, true) => with_ends!($n, $vector, 1, true: ADDENDS, ADDENDS | STATES, FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+                    (_, false) => with_ends!($n, $vector, 2, false: FACTORS | ADDENDS, FACTORS | ADDENDS | STATES),
+                    (_, true) => with_ends!($n, $vector, 2, true: FACTORS | ADDENDS, FACTORS | ADDENDS | PREFIXES | STATES | GRADIENTS),
+                }
+            };
+            ($n:literal, $vector:ident, $parts:literal, $backward:literal: $($usual:expr),*) => {
+                specialized!(simd, tiles: $($usual),* =>
+                    Ends::<_, $vector<_>, $n> { simd, len, vector: PhantomData }.sweep::<T, $parts, $backward>(states, scales, tiles, how))
+            };
+        }
+        match len {
+            ..2 => unreachable!("a row has two ends"),
+            2..=4 => with_ends!(2, f64x4),
+            5..=8 => with_ends!(4, f64x8),
+            _ => with_ends!(8, f64x8),
+        }
     }
 }
 
@@ -77,7 +64,6 @@ struct Ends<S, V, const N: usize> {
 impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
     const VECTORS: usize = 2 * N / V::LEN;
 
-    /// If it writes nothing, it multiplies any `scales` by the factors.
     #[inline(always)]
     fn sweep<T: Real, const P: usize, const BACKWARD: bool>(
         self,
@@ -94,15 +80,16 @@ impl<S: Simd, V: SimdFloat<S, Element = f64>, const N: usize> Ends<S, V, N> {
                 group,
                 STEPS_AHEAD,
                 #[inline(always)]
-                |step, here| {
-                    let starts = marks.starts(step);
-                    if step % FLUSHED_EVERY == 0 {
-                        scale = [flushed(scale[0]), flushed(scale[1])];
-                    }
-                    let step = Step::<P, BACKWARD> { course, vectors: Self::VECTORS, starts };
-                    if let (Some(factors), None, None) = (here.factors, here.states, here.gradients) {
-                        scale = step.mul_add(self.load(factors), scale, zero);
-                    }
+                |index, here| {
+                    let step =
+                        Step::<P, BACKWARD> { course, vectors: Self::VECTORS, starts: marks.starts(index) };
+                    scale = step.scale(
+                        scale,
+                        index,
+                        here,
+                        #[inline(always)]
+                        |from| self.load(from),
+                    );
                     s = step.take(
                         s,
                         here,

@@ -2,10 +2,14 @@
 
 use fearless_simd::prelude::*;
 
+use super::flushed;
 use crate::kernel::complex::{Conjugate, picked, swapped};
 use crate::kernel::roles::Roles;
 use crate::kernel::vector::{Real, splat};
 use crate::layout::Course;
+
+/// Steps from one time that a scale is [`flushed`] to the next.
+const FLUSHED_EVERY: usize = 32;
 
 /// A step on numbers of `P` parts.
 #[derive(Clone, Copy)]
@@ -49,10 +53,11 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
             ),
         }
         if let (true, Some(prefixes), Some(gradients)) = (BACKWARD, here.prefixes, here.gradients) {
+            // Dropping the prefix costs less than dropping the product, once that is narrowed.
             let mut prefixes = if starts { start } else { load(prefixes) };
             for half in 0..self.vectors {
                 prefixes[half] =
-                    Self::product(Self::are_dead(s[half]).select(zero[0], prefixes[half]), s[half], zero[0]);
+                    Self::product(Self::are_zero(s[half]).select(zero[0], prefixes[half]), s[half], zero[0]);
             }
             store(gradients, prefixes);
         }
@@ -62,20 +67,36 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
         next
     }
 
-    /// `x * s + g`. Going backward `x` is conjugated, and adds nothing where `s` is zero.
+    /// Takes the `scale` of a summary across the step with this `index`. A pass that writes has none.
     #[inline(always)]
-    pub fn mul_add<S: Simd, V: SimdFloat<S, Element: Real>>(self, x: [V; 2], s: [V; 2], g: [V; 2]) -> [V; 2] {
+    pub fn scale<S: Simd, V: SimdFloat<S, Element = f64>, C: Copy>(
+        self,
+        scale: [V; 2],
+        index: usize,
+        here: Roles<C>,
+        load: impl Fn(C) -> [V; 2],
+    ) -> [V; 2] {
+        let (Some(factors), None, None) = (here.factors, here.states, here.gradients) else { return scale };
+        let scale =
+            if index.is_multiple_of(FLUSHED_EVERY) { [flushed(scale[0]), flushed(scale[1])] } else { scale };
+        self.mul_add(load(factors), scale, [splat(scale[0].token(), 0.0); 2])
+    }
+
+    /// `x * s + g`. Going backward that adds nothing where `s` is zero.
+    #[inline(always)]
+    fn mul_add<S: Simd, V: SimdFloat<S, Element: Real>>(self, x: [V; 2], s: [V; 2], g: [V; 2]) -> [V; 2] {
         let mut sum = g;
         for half in 0..self.vectors {
             let (x, s, g) = (x[half], s[half], g[half]);
             sum[half] = Self::product(x, s, g);
             if BACKWARD {
-                sum[half] = Self::are_dead(s).select(g, sum[half]);
+                sum[half] = Self::are_zero(s).select(g, sum[half]);
             }
         }
         sum
     }
 
+    /// `x * s + g`. Going backward `x` is conjugated.
     #[inline(always)]
     fn product<S: Simd, V: SimdFloat<S, Element: Real>>(x: V, s: V, g: V) -> V {
         let conjugate = if BACKWARD { Conjugate::Left } else { Conjugate::Neither };
@@ -83,7 +104,7 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
     }
 
     #[inline(always)]
-    fn are_dead<S: Simd, V: SimdFloat<S, Element: Real>>(s: V) -> V::Mask {
+    fn are_zero<S: Simd, V: SimdFloat<S, Element: Real>>(s: V) -> V::Mask {
         let zero: V = splat(s.token(), 0.0);
         if P == 1 { s.simd_eq(zero) } else { s.simd_eq(zero) & swapped(s).simd_eq(zero) }
     }

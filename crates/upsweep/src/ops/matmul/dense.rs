@@ -84,24 +84,18 @@ impl<'a, 'b, T: Real> Pass<'a, 'b, T> {
         let bands = threads.div_ceil(products).min(sums / 8).min(rows / 2).max(1);
         let crew = threads.min(bands * products).min(sweep.steps() / (2 * shared_window));
         let team = pool::threads_for(each / TEAM_COST).min(rows / FEWEST_ROWS);
-        let alone = Self {
-            sweep,
-            plan: Plan::of_lanes(lead, 1, 1),
-            crew: 1,
-            bands: 1,
-            team: 1,
-            window: 1,
-            real: PhantomData,
-        };
-        if lanes.max(crew) <= team / 2 {
-            return Self { team, window: lead.interleaved(), ..alone };
+        let (plan, crew, bands, team, window) = if lanes.max(crew) <= team / 2 {
+            (Plan::of_lanes(lead, 1, 1), 1, 1, team, lead.interleaved())
         } else if lanes < crew {
-            return Self { crew, bands, window: shared_window, ..alone };
-        }
-        // A window is cut from whichever of time and lanes is contiguous.
-        let room = steps_in(WINDOW_BYTES);
-        let window = if lead.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
-        Self { plan: Plan::of_lanes(lead, room / window, threads), window, ..alone }
+            (Plan::of_lanes(lead, 1, 1), crew, bands, 1, shared_window)
+        } else {
+            // A window is cut from whichever of time and lanes is contiguous.
+            let room = steps_in(WINDOW_BYTES);
+            let window =
+                if lead.inner_axis().is_some() { room / lanes } else { sweep.steps() }.clamp(1, room);
+            (Plan::of_lanes(lead, room / window, threads), 1, 1, 1, window)
+        };
+        Self { sweep, plan, crew, bands, team, window, real: PhantomData }
     }
 
     /// Runs `work` on so many `rows`, which a team shares out.
