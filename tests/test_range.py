@@ -160,6 +160,15 @@ def test_a_product_that_has_vanished_still_follows_its_factors(simd_level, dtype
     assert_array_equal(np.signbit(y[y == 0]), np.signbit(expected[y == 0]))
 
 
+@pytest.mark.parametrize("shape", [(1, 100), (9, 33), (33, 2)])
+@pytest.mark.parametrize("schedule", ["auto", "sequential"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_product_keeps_the_sign_of_zero(simd_level, shape, schedule, order):
+    x = np.ones(shape, order=order)
+    x[:, 0] = -0.0
+    assert np.signbit(upsweep.cumprod(x, 1, schedule=schedule)).all()
+
+
 def test_regrouped_rounding_does_not_overflow_a_steady_state(simd_level):
     gates = np.full(64, 100, np.float32)
     assert_array_equal(upsweep.linear_scan(gates, 1 - gates, initial=1.0), 1)

@@ -18,7 +18,7 @@ const EIGHT: usize = 8;
 ///
 /// That of [`move_planes`].
 pub unsafe fn convert_planes(ends: Ends, planes: [Move; 3], to: DType, from: DType) {
-    let runs = |ends, planes| {
+    let change = |ends, planes| {
         vectorized!(simd => {
             // SAFETY: `convert` gives valid runs, of these types.
             unsafe {
@@ -32,7 +32,7 @@ pub unsafe fn convert_planes(ends: Ends, planes: [Move; 3], to: DType, from: DTy
         })
     };
     // SAFETY: the caller's.
-    unsafe { convert(ends, planes, [from, to].map(|dtype| dtype.size() as isize), &runs) }
+    unsafe { convert(ends, planes, [from, to].map(|dtype| dtype.size() as isize), &change) }
 }
 
 /// `half` makes a call for every eight numbers, which takes four times as long as the instruction alone.
@@ -77,17 +77,22 @@ fn rounded(bits: u32) -> u16 {
 }
 
 /// Changes planes whose innermost move is contiguous on both sides, for eight numbers or more.
+///
+/// # Safety
+///
+/// That of [`move_planes`], for those types.
 #[inline(always)]
 unsafe fn runs<A, B>(
     ends: Ends,
     [planes, outer, inner]: [Move; 3],
     change: impl Fn([A; EIGHT]) -> [B; EIGHT],
 ) {
+    let last = inner.len.checked_sub(EIGHT).expect("there are so many");
     for plane in 0..planes.len {
         for i in 0..outer.len {
             let Ends { to, from } = ends.along(planes, plane).along(outer, i);
             for eight in 0..inner.len.div_ceil(EIGHT) {
-                let first = (eight * EIGHT).min(inner.len - EIGHT);
+                let first = (eight * EIGHT).min(last);
                 // SAFETY: the caller's. The last eight overlap their neighbours to stay inside the run.
                 unsafe {
                     let numbers = from.cast::<A>().add(first).cast::<[A; EIGHT]>().read_unaligned();
@@ -98,17 +103,21 @@ unsafe fn runs<A, B>(
     }
 }
 
-/// Changes contiguous `runs` where they lie. Other planes go piece by piece through a contiguous stage.
+/// Changes contiguous runs where they lie. Other planes go piece by piece through a contiguous stage.
 /// The stage has the order of the half-precision side, so that only `f32` is ever transposed.
+///
+/// # Safety
+///
+/// That of [`move_planes`], from numbers of `a` bytes to numbers of `b`.
 unsafe fn convert(
     ends: Ends,
     [planes, outer, inner]: [Move; 3],
     [a, b]: [isize; 2],
-    runs: &dyn Fn(Ends, [Move; 3]),
+    change_runs: &dyn Fn(Ends, [Move; 3]),
 ) {
     const STAGE: usize = 512;
     if (inner.from, inner.to) == (a, b) && inner.len >= EIGHT {
-        return runs(ends, [planes, outer, inner]);
+        return change_runs(ends, [planes, outer, inner]);
     }
     let (mut source, mut target) = ([0_u32; STAGE], [0_u32; STAGE]);
     let crossed = a == 2 && outer.from == 2;
@@ -132,7 +141,7 @@ unsafe fn convert(
                 unsafe {
                     let stage = source.as_mut_ptr().cast();
                     move_planes(Ends { to: stage, from }, [Move::ONCE, inward[0], inward[1]], a as usize);
-                    runs(
+                    change_runs(
                         Ends { to: target.as_mut_ptr().cast(), from: stage },
                         [Move::ONCE, Move::ONCE, used],
                     );

@@ -2,7 +2,8 @@
 
 use super::{Tile, Tiles};
 
-/// So many of the five roles are read, and the others written.
+/// How many roles there are, and how many of them are read. Those come first, and the others are written.
+pub const ROLES: usize = 5;
 pub const INPUTS: usize = 3;
 
 /// A `C` for each of [`Tiles`] that is there.
@@ -24,7 +25,7 @@ impl<'a, L: Copy> Tiles<'a, L> {
 }
 
 impl<C> Roles<C> {
-    /// Changes each, knowing its number among the five.
+    /// Changes each, knowing the number of its role.
     #[inline(always)]
     pub fn map<D>(self, mut change: impl FnMut(usize, C) -> D) -> Roles<D> {
         // `Option::map` may not be inlined, and would then lack the instruction set.

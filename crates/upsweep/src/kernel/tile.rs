@@ -100,8 +100,9 @@ impl<T: Real, const P: usize> Layout for Apart<T, P> {
     const WIDTH: usize = 4;
     const SUITS_ANY_LANES: bool = true;
 
-    fn fits(_: &[Axis; 6]) -> bool {
-        true
+    fn fits(axes: &[Axis; 6]) -> bool {
+        let [_, _, rows, cols, parts, _] = *axes;
+        (rows.len, cols.len, parts.len, parts.stride) == (1, 1, P, size_of::<T>() as isize)
     }
 
     fn arrange(axes: &mut [Axis; 6]) -> (usize, isize) {
@@ -235,7 +236,7 @@ impl<'a, L: Layout> Tile<'a, L> {
         Self { block, layout: PhantomData }
     }
 
-    /// The contents of `from`. Lanes that it lacks are zero.
+    /// The contents of `from`. Any more lanes that the tile has are zero.
     #[inline]
     pub fn gather(from: &Block<'a>, buffer: &'a mut Buffer) -> Self {
         let tile = Self::room_for(from, buffer);
@@ -264,12 +265,14 @@ impl<'a, L: Layout> Tile<'a, L> {
 
     /// Sets every matrix of a tile of one step to `value` times the identity.
     pub fn fill_diagonal(&self, value: L::Real) {
+        let lanes = self.block.axes()[Block::LANE];
+        assert!(lanes.len == 1 || lanes.stride == size_of::<L::Real>() as isize);
         self.fill(None);
         for group in 0..self.len(Block::GROUP) {
             for row in 0..self.len(Block::ROW) {
-                let lanes = self.block.address([group, 0, row, row, 0, 0]).cast::<L::Real>();
-                // SAFETY: the index is checked, and a tile's lanes are contiguous.
-                (0..L::WIDTH).for_each(|lane| unsafe { lanes.add(lane).write_unaligned(value) });
+                let first = self.block.address([group, 0, row, row, 0, 0]).cast::<L::Real>();
+                // SAFETY: the index is checked, and so many lanes follow it.
+                (0..lanes.len).for_each(|lane| unsafe { first.add(lane).write_unaligned(value) });
             }
         }
     }

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::{f64x4, f64x8, mask64x8, prelude::*};
 
-use super::roles::{INPUTS, Roles};
+use super::roles::{INPUTS, ROLES, Roles};
 use super::strands::{Quad, STRETCH, Strands};
 use super::vector::Real;
 use super::{Apart, Tiles};
@@ -24,8 +24,8 @@ const LAGS_IN_A_LANE: usize = 24;
 /// Lanes may lag only if their steps are at most so many numbers apart.
 const SPARSEST: usize = 4;
 
-/// What an idle lane reads, and what it writes. It starts in the middle, since time may run either way.
-type Idle<T> = [[[T; SPARSEST * LAG / size_of::<f32>()]; 2]; 2];
+/// Room for the steps of a lag, in either direction from its middle.
+type Idle<T> = [[T; SPARSEST * LAG / size_of::<f32>()]; 2];
 
 /// One step: the inputs to get, and the outputs to set.
 pub type Cells<'a, S> = Roles<&'a Cell<Quad<S>>>;
@@ -73,8 +73,9 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
 
     /// Takes the `state` of one group across its steps.
     ///
-    /// Unless they are [`Self::in_step`], lanes may start and end one after another. Then `step` is given numbers that
-    /// do not count from the first, and what it makes of an idle lane is dropped.
+    /// Lanes that are written may start and end one after another, unless they are [`Self::in_step`]. Then the index
+    /// that `step` is given starts from zero several times, and it also sees ones in the lanes that are idle. Their
+    /// state is kept.
     #[inline(always)]
     pub fn fold(
         &self,
@@ -86,11 +87,18 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
             #[inline(always)]
             |_, first| first.group(group),
         );
-        let (lag, mut time, mut idle) = (self.lag, 0, MaybeUninit::<Idle<T>>::uninit());
+        let (lag, mut time, mut idle) = (self.lag, 0, MaybeUninit::<[Idle<T>; 2]>::uninit());
         if lag > 0 {
             idle.write([[[T::one(); _]; _]; _]);
         }
-        let halves = idle.as_mut_ptr().cast::<[T; SPARSEST * LAG / size_of::<f32>()]>();
+        // An idle lane reads ones from the first, and writes to the second.
+        let middles = [0, 1].map(|index| {
+            idle.as_mut_ptr()
+                .cast::<Idle<T>>()
+                .wrapping_add(index)
+                .cast::<u8>()
+                .wrapping_add(size_of::<Idle<T>>() / 2)
+        });
         while time < self.steps + 3 * lag {
             let (together, before) = ((3 * lag..self.steps).contains(&time), state);
             let (len, mut here) = (if together { self.steps - time } else { lag }, strands);
@@ -99,8 +107,7 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
                 here = strands.map(
                     #[inline(always)]
                     |role, strands| {
-                        let middle = halves.wrapping_add(if role < INPUTS { 1 } else { 3 });
-                        strands.resumed([0, 1, 2, 3].map(step_of), middle.cast())
+                        strands.resumed([0, 1, 2, 3].map(step_of), middles[usize::from(role >= INPUTS)])
                     },
                 );
             }
@@ -129,7 +136,7 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
             (_, true) => self.by_stretches::<true>(strands, steps, &mut visit),
             _ => 0,
         };
-        let cells = [[f64x4::splat(self.simd, 0.0); 2]; 5].map(Cell::new);
+        let cells = [[f64x4::splat(self.simd, 0.0); 2]; ROLES].map(Cell::new);
         for step in done..steps {
             // SAFETY: each has the step.
             unsafe {
@@ -154,7 +161,7 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
         steps: usize,
         visit: &mut impl FnMut(usize, Cells<S>),
     ) -> usize {
-        let (len, mut room) = (STRETCH / P, [[[f64x4::splat(self.simd, 0.0); 2]; STRETCH]; 5]);
+        let (len, mut room) = (STRETCH / P, [[[f64x4::splat(self.simd, 0.0); 2]; STRETCH]; ROLES]);
         for start in (0..steps / len).map(|stretch| stretch * len) {
             // SAFETY: each has the stretch, and runs this way.
             unsafe {

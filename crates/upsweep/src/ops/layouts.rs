@@ -11,7 +11,8 @@ const SHORTEST_APART: usize = 20;
 /// Real lanes fill their groups of four from so many on, and leave threads enough of them.
 const FEWEST_APART: usize = 8;
 
-/// On lanes this long, a product along time is as quick as any, and quicker where it decays. So is any pass in `f64`.
+/// On lanes this long, the kernels along time catch up in a forward product, and in `f64`. They lead where a product
+/// decays.
 const LONG_LANE: usize = 500;
 
 /// So many steps of a product repay a task for a few lanes that lie side by side.
@@ -76,7 +77,7 @@ fn is_quicker_along<T: Real>(sweep: &Sweep, schedule: Schedule, is_guarded: bool
         (lead.longest_axis(None).map_or(1, |axis| lead.axes()[axis].len), lead.steps() >= LONG_LANE);
     match schedule {
         Schedule::Sequential => lanes == 1,
-        // There an instruction takes eight steps of one lane, and still only one step of four.
+        // Wider registers speed up only the kernels along time.
         _ if has_whole_line_registers() => true,
         _ if is_guarded && !sweep.course.backward && is_long => true,
         _ if Plan::splits_runs(lead) => sweep.legs[0].factors.is_none(),
@@ -84,17 +85,17 @@ fn is_quicker_along<T: Real>(sweep: &Sweep, schedule: Schedule, is_guarded: bool
     }
 }
 
-/// Runs `$algebra`, a struct with a `layout` to fill in, in the layout of real numbers that is the `$choice`.
+/// Runs `$algebra`, a struct with a `layout` to fill in, in the `$choice` of layout for the real type `T`.
 macro_rules! in_layout {
     ($choice:expr, $sweep:expr, $schedule:expr, $algebra:ident { $($field:ident),* }) => {{
         use $crate::kernel::{Across, Along, Apart};
         use $crate::ops::layouts::Choice;
         use $crate::schedule::in_windows;
         match $choice {
-            Choice::Across => in_windows(&$algebra::<Across<T>> { $($field,)* layout: PhantomData }, $sweep, $schedule),
-            Choice::Along(false) => in_windows(&$algebra::<Along<T, false>> { $($field,)* layout: PhantomData }, $sweep, $schedule),
-            Choice::Along(true) => in_windows(&$algebra::<Along<T, true>> { $($field,)* layout: PhantomData }, $sweep, $schedule),
-            Choice::Apart => in_windows(&$algebra::<Apart<T>> { $($field,)* layout: PhantomData }, $sweep, $schedule),
+            Choice::Across => in_windows(&$algebra::<Across<T>> { $($field,)* layout: std::marker::PhantomData }, $sweep, $schedule),
+            Choice::Along(false) => in_windows(&$algebra::<Along<T, false>> { $($field,)* layout: std::marker::PhantomData }, $sweep, $schedule),
+            Choice::Along(true) => in_windows(&$algebra::<Along<T, true>> { $($field,)* layout: std::marker::PhantomData }, $sweep, $schedule),
+            Choice::Apart => in_windows(&$algebra::<Apart<T>> { $($field,)* layout: std::marker::PhantomData }, $sweep, $schedule),
         }
     }};
 }

@@ -11,7 +11,7 @@ const TILE_LINES: usize = 256;
 /// Lines in a tile whose lanes are chunks of time. Each such tile pays for a serial hand-over.
 const WINDOW_LINES: usize = 512;
 
-/// Lines in a tile of single lanes, which is as a rule used where it lies.
+/// Lines in a tile that is as a rule used where it lies.
 const RUN_LINES: usize = 2048;
 
 /// Lines of each lane in such a tile, if the lanes of some operand lie side by side. Many of them then share a tile.
@@ -56,7 +56,7 @@ pub struct Plan {
     pub steps: usize,
     /// The most steps in a chunk, if time is split.
     pub chunk: Option<usize>,
-    /// Whether the kernels are told what memory comes next. Those of single lanes prefetch as they go.
+    /// Whether the kernels are told what memory comes next. Those that take any lanes where they lie prefetch as they go.
     pub looks_ahead: bool,
 }
 
@@ -72,7 +72,7 @@ struct Extent<'a, 'b> {
     lines: usize,
     /// The last batch axis, if it lies inside time in memory.
     inner: Option<usize>,
-    /// Another batch axis that fills lines of memory in some operand, as where an input is in Fortran's order.
+    /// Another batch axis along which some operand is contiguous, as where an input is in Fortran's order.
     crossing: Option<usize>,
 }
 

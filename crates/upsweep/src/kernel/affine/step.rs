@@ -42,7 +42,9 @@ impl<const P: usize, const BACKWARD: bool> Step<P, BACKWARD> {
         if starts && !BACKWARD {
             s = if let Some(seeds) = here.prefixes { load(seeds) } else { start };
         }
-        let (mut next, g) = (s, if let Some(addends) = here.addends { load(addends) } else { zero });
+        // Adding a positive zero would take the sign from a product that is a negative one.
+        let nothing = if BACKWARD { zero } else { [-zero[0]; 2] };
+        let (mut next, g) = (s, if let Some(addends) = here.addends { load(addends) } else { nothing });
         match here.factors {
             _ if BACKWARD && starts => next = if course.exclusive { zero } else { g },
             Some(factors) if starts && !course.affine && here.prefixes.is_none() => next = load(factors),

@@ -20,7 +20,8 @@ const DRIFT: f64 = power_of_two(200);
 /// From there, so many factors of `f32` cannot take it out of the range of `f64`.
 const STEPS_IN_RANGE: usize = 4;
 
-/// Nor can they bring it into the range of `f32`, if it is scaled by 2 to this power or its negative.
+/// A product that is scaled by 2 to this power or its negative is outside the range of `f32`, whatever its drift
+/// (200) and three more factors (149 each) do. That range ends at 2^128, which leaves 5 to spare.
 const OUT_OF_SIGHT: i64 = 780;
 
 impl<T: Real> Kernels for Apart<T> {
@@ -46,7 +47,7 @@ fn multiply<S: Simd, T: Real>(simd: S, products: &mut [Products], tiles: &Tiles<
         // The state is the product of the factors of this span, which does not wait for `y`, and the last output.
         let [local, _] = walk.fold(
             group,
-            [y.values, y.shown],
+            [f64x4::splat(simd, 1.0), y.shown],
             #[inline(always)]
             |step, [local, before], here| {
                 let [x, _] = here.factors.expect("a product has factors").get();
