@@ -52,6 +52,16 @@ def test_threads_share_narrow_rows(rng, op, shape, dtype, options):
     assert_both_passes(Case(op, inputs, shape[0], options | {"axis": 0, "initial": initial}, rng))
 
 
+@pytest.mark.parametrize("op", ["cumprod", "linear_scan", "logcumsumexp", "entropy"])
+@pytest.mark.parametrize("shape", [(301, 2, 16), (2, 107, 5, 28), (37, 30, 64), (90, 3, 50)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_few_steps_of_many_short_rows(rng, op, shape, dtype):
+    is_logits, axis = op in ("logcumsumexp", "entropy"), len(shape) - 2
+    inputs = inputs_of(rng, "cumsum" if is_logits else op, shape, shape[axis], dtype)
+    initial = {} if is_logits else {"initial": normal(rng, (*shape[:axis], shape[-1]), dtype).astype(dtype)}
+    assert_both_passes(Case(op, inputs, shape[axis], {"axis": axis} | initial, rng))
+
+
 @pytest.mark.parametrize("op", ["cummatmul", "chain_matmul", "matrix_scan"])
 @pytest.mark.parametrize(("shape", "axis"), [((75, 40, 40), 0), ((19, 9, 33, 33), 1)])
 def test_matrices_that_share_cache_lines(rng, op, shape, axis):

@@ -5,11 +5,11 @@ use crate::algebra::DType;
 use crate::error::Result;
 use crate::kernel::Real;
 use crate::layout::{
-    Backward, Family, Forward, Job, Operation, Options, Role, Route, Schedule, Semiring, Sweep,
+    Backward, Family, Forward, Job, LINE, Operation, Options, Role, Route, Schedule, Semiring, Sweep,
 };
 
 /// Setting up a task takes as long as scanning a few thousand numbers side by side.
-const SMALLEST_TASK: usize = 8192;
+const SMALLEST_TASK: usize = 4096;
 
 /// What decides how the passes of one call are run.
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +105,7 @@ impl Method {
         let lead = job.lead();
         let (lanes, has_factors) = (lead.abreast(), job[Role::Factors].is_some());
         let as_rows = !self.is_range_safe() && affine::fit_one_row(lanes, self.dtype.parts(), has_factors);
-        let fills = lanes * self.dtype.working().size() >= 32;
+        let fills = lanes * self.dtype.working().size() >= LINE;
         self.numbers && !as_rows && fills && lanes * lead.steps() < SMALLEST_TASK
     }
 

@@ -23,8 +23,14 @@ const ROW_STEPS: usize = 8;
 /// The most lines side by side in such a tile: a 4 KiB page.
 const ROW_LINES: usize = 64;
 
-/// Rows in a tile, if each is only one line.
+/// The fewest rows in a *band*: a tile that takes one line from each of several rows.
 const BAND_LINES: usize = 16;
+
+/// The most lines in a row that is cut into bands.
+const WIDEST_BAND: usize = 4;
+
+/// A task of fewer lines takes longer to set up than to run.
+const FEWEST_LINES: usize = 64;
 
 /// The fewest bytes of a row of numbers that are worth a thread in a plain recurrence. On halves of this, two threads
 /// were slower than one. So were two that took windows of time in turn, as a wavefront.
@@ -209,17 +215,23 @@ impl Plan {
             }
             Some(_) if !foldable && !few(inner) => (inner, None),
             Some(_) if foldable && !few(extent.lead.longest_axis(inner)) => {
-                (extent.lead.longest_axis(inner), inner)
+                let pays = extent.steps >= extent.steps_in(FEWEST_LINES / 2) / rows;
+                (extent.lead.longest_axis(inner), inner.filter(|_| pays))
             }
             _ if long && few(extent.lead.longest_axis(None)) => (None, inner.filter(|_| foldable)),
             _ => (extent.lead.longest_axis(None), None),
         };
-        if let Some(last @ 2..) =
-            lanes.filter(|_| lanes == inner && extent.step_bytes == LINE && rows == width)
-        {
-            // Rows of one line would each be a miss in an operand that has another order than the lead.
-            let tiles = Self::with_tiles(inner, width, TILE_LINES / BAND_LINES, 1);
-            return Self { fold: Some(last - 1), band: BAND_LINES, ..tiles };
+        // Rows of one line would each be a miss in an operand that has another order than the lead. A few steps of
+        // slightly wider ones would not repay their task.
+        let columns = rows.div_ceil(width);
+        let is_banded = rows == width || (columns <= WIDEST_BAND && extent.steps < FEWEST_LINES / columns);
+        if let Some(last @ 2..) = lanes.filter(|_| lanes == inner && extent.step_bytes == LINE && is_banded) {
+            let band = BAND_LINES.max(TILE_LINES / extent.steps.max(1));
+            return Self {
+                fold: Some(last - 1),
+                band,
+                ..Self::with_tiles(inner, width, TILE_LINES / band, 1)
+            };
         }
         if lanes.is_some() && lanes == inner {
             return Self::in_rows(extent, width);
