@@ -40,7 +40,7 @@ valgrind: .venv/built .venv/group-test
 test-neon:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
-	cargo test --locked -p upsweep --lib --tests --target aarch64-unknown-linux-gnu
+	cargo test --locked --release -p upsweep --lib --tests --target aarch64-unknown-linux-gnu
 
 lint: .venv/group-lint
 	cargo fmt --check

@@ -13,13 +13,14 @@ pub mod has {
 }
 
 /// [`vectorized`](super::simd::vectorized), with a copy of the code for each usual set of `$tiles`, which knows that it has just those.
-/// Asking at each line takes the other copy up to half as long again. SSE2 has only that one, to save compiling.
+/// Asking at each line takes the other copy up to half as long again. SSE2 and debug builds have only that one, which
+/// saves minutes of compiling.
 macro_rules! specialized {
     ($simd:ident, $tiles:ident: $($usual:expr),* => $body:expr) => {{
         #[allow(unused_imports, reason = "no set may be usual")]
         use $crate::kernel::specialize::has::*;
         match $tiles.present() {
-            $(present if present == $usual && $crate::kernel::simd::is_tuned() => vectorized!(tuned $simd => {
+            $(present if !cfg!(debug_assertions) && present == $usual && $crate::kernel::simd::is_tuned() => vectorized!(tuned $simd => {
                 let $tiles = &$tiles.only($usual);
                 $body
             }),)*

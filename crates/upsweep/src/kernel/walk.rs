@@ -132,6 +132,8 @@ impl<'a, S: Simd, T: Real, const P: usize> Walk<'a, S, T, P> {
     #[inline(always)]
     fn cross(&self, strands: Roles<Strands<T, P>>, steps: usize, mut visit: impl FnMut(usize, Cells<S>)) {
         let done = match (self.rises, self.falls) {
+            // With the checks of a debug build, stretches more than double the time that this crate takes to compile.
+            _ if cfg!(debug_assertions) => 0,
             (true, _) => self.by_stretches::<false>(strands, steps, &mut visit),
             (_, true) => self.by_stretches::<true>(strands, steps, &mut visit),
             _ => 0,
