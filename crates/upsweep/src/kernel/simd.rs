@@ -59,24 +59,28 @@ pub(super) fn level() -> Level {
     LEVELS[CHOSEN.load(Relaxed)].1
 }
 
-/// Whether the instruction set in use is worth several copies of a kernel. Few machines have only SSE2.
+/// Whether an instruction set is worth several copies of a kernel. Few machines have only SSE2.
 #[inline]
-pub(super) fn is_tuned() -> bool {
-    simd_level() != "sse2"
+pub(super) fn is_tuned(level: Level) -> bool {
+    match level {
+        #[cfg(target_arch = "x86_64")]
+        Level::Sse2(_) => false,
+        _ => true,
+    }
 }
 
 /// Evaluates an expression, compiled for the instruction set in use. All that it calls must be
 /// `#[inline(always)]`. Unlike the library's own macro, this compiles only [`simd_levels`], or after
-/// `tuned` only those of which [`is_tuned`] holds.
+/// `tuned` and a level of which [`is_tuned`] holds, only such levels.
 macro_rules! vectorized {
-    (tuned $simd:ident => $body:expr) => {
-        $crate::kernel::simd::vectorized!($simd => $body, unreachable!("it is not tuned"))
+    (tuned $level:ident, $simd:ident => $body:expr) => {
+        $crate::kernel::simd::vectorized!(@ $level, $simd => $body, unreachable!("it is not tuned"))
     };
     ($simd:ident => $body:expr) => {
-        $crate::kernel::simd::vectorized!($simd => $body, $body)
+        $crate::kernel::simd::vectorized!(@ $crate::kernel::simd::level(), $simd => $body, $body)
     };
-    ($simd:ident => $body:expr, $on_sse2:expr) => {
-        match $crate::kernel::simd::level() {
+    (@ $level:expr, $simd:ident => $body:expr, $on_sse2:expr) => {
+        match $level {
             #[cfg(target_arch = "x86_64")]
             fearless_simd::Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]

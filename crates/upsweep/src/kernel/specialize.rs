@@ -19,8 +19,11 @@ macro_rules! specialized {
     ($simd:ident, $tiles:ident: $($usual:expr),* => $body:expr) => {{
         #[allow(unused_imports, reason = "no set may be usual")]
         use $crate::kernel::specialize::has::*;
+        // It is read once, since another thread may change it.
+        #[allow(unused_variables, reason = "no set may be usual")]
+        let level = $crate::kernel::simd::level();
         match $tiles.present() {
-            $(present if !cfg!(debug_assertions) && present == $usual && $crate::kernel::simd::is_tuned() => vectorized!(tuned $simd => {
+            $(present if !cfg!(debug_assertions) && present == $usual && $crate::kernel::simd::is_tuned(level) => vectorized!(tuned level, $simd => {
                 let $tiles = &$tiles.only($usual);
                 $body
             }),)*
