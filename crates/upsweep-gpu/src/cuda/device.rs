@@ -7,7 +7,7 @@ use std::sync::RwLock;
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use cudarc::driver::{DriverError, result as driver};
 
-use super::{Source, failure};
+use super::{Source, Target, failure};
 use crate::kernel::Kernel;
 use crate::{Hardware, Place, Plan, Result};
 
@@ -20,7 +20,7 @@ struct Function {
 /// An NVIDIA GPU's primary context, which PyTorch and JAX use too. That and its kernels stay loaded.
 pub struct Device {
     context: sys::CUcontext,
-    capability: u32,
+    target: Target,
     hardware: Hardware,
     functions: RwLock<HashMap<Kernel, Function>>,
 }
@@ -45,9 +45,13 @@ impl Device {
                 (driver::primary_ctx::retain(device)?, |name| driver::device::get_attribute(device, name))
             };
             let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let capability = (10 * major + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32;
+            let mut version = 0;
+            // SAFETY: it writes one integer.
+            unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
             Ok(Self {
                 context,
-                capability: (10 * major + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
+                target: Target { capability, release: version as u32 / 1000 },
                 hardware: Hardware::cuda(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize),
                 functions: RwLock::default(),
             })
@@ -114,7 +118,7 @@ impl Device {
         }
         let source = Source::new(kernel)?;
         let (cubin, name) =
-            (source.cubin(self.capability)?, CString::new(source.name).expect("it is an identifier"));
+            (source.cubin(self.target)?, CString::new(source.name).expect("it is an identifier"));
         // SAFETY: the image is a whole cubin, and its module is never unloaded.
         let handle = unsafe {
             driver::module::load_data(cubin.as_ptr().cast())

@@ -3,6 +3,7 @@
 //! Both libraries are loaded on first use, so building this needs no CUDA.
 
 mod device;
+mod nvrtc;
 mod source;
 
 use std::ffi::c_void;
@@ -10,6 +11,7 @@ use std::ffi::c_void;
 use cubecl::InfoBuilder;
 
 pub use device::Device;
+pub use nvrtc::Target;
 pub use source::Source;
 
 use crate::plan::Launch;

@@ -1,6 +1,15 @@
 // Every thread of a warp takes part in each shuffle. Those that happen to be converged might be fewer.
 #define __activemask() 0xffffffffu
 
+// No block reads what another of its launch has written, so the barrier that follows each fence is enough.
+#define __threadfence()
+
+// Before Volta, a kernel works on a copy of its scalars.
+#if __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 // Half precision is only ever stored: it converts to and from float, and does no arithmetic.
 
 struct __half {

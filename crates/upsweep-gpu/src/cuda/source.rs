@@ -1,6 +1,5 @@
 //! A kernel as CUDA C++, and as machine code.
 
-use std::ffi::{CStr, CString};
 use std::sync::LazyLock;
 
 use cubecl::Compiler;
@@ -9,16 +8,16 @@ use cubecl::ir::{DeviceIdentity, DeviceProperties, HardwareProperties, MemoryDev
 use cubecl::profile::TimingMethod;
 use cubecl_cpp::shared::{CompilationOptions, CppCompiler, CppSupportedFeatures, register_supported_types};
 use cubecl_cpp::target::Cuda;
-use cudarc::nvrtc::{result as nvrtc, sys};
 
 use super::failure;
+use super::nvrtc::{Target, compile};
 use crate::Result;
 use crate::kernel::Kernel;
 
 /// What CubeCL's code needs of the toolkit's headers, which an installation may not have.
 const PRELUDE: &str = include_str!("prelude.cuh");
 
-/// What every NVIDIA GPU from Volta on can do.
+/// What every NVIDIA GPU that CUDA 12 serves can do.
 static PROPERTIES: LazyLock<DeviceProperties> = LazyLock::new(|| {
     let hardware = HardwareProperties {
         load_width: 128,
@@ -66,36 +65,13 @@ impl Source {
             .compile(kernel.define(&PROPERTIES), &options)
             .map_err(failure("generate a kernel"))?;
         let lines = compiled.source.lines().filter(|line| !line.starts_with("#include"));
-        Ok(Self {
-            name: kernel.settings().kernel_name,
-            text: lines.collect::<Vec<_>>().join("\n"),
-            shared_bytes: compiled.shared_memory_size,
-        })
+        // A thread may read what another has written, so only what is constant can be restricted.
+        let text = lines.collect::<Vec<_>>().join("\n").replace(" * const __restrict__", " * const");
+        Ok(Self { name: kernel.settings().kernel_name, text, shared_bytes: compiled.shared_memory_size })
     }
 
-    /// Machine code for a compute capability, such as 90 for an H100. Unlike PTX, it suits an older driver
-    /// of the same major version.
-    pub fn cubin(&self, capability: u32) -> Result<Vec<u8>> {
-        let text = CString::new([PRELUDE, &self.text].concat()).map_err(failure("read a kernel"))?;
-        let options = [format!("--gpu-architecture=sm_{capability}"), "--std=c++17".to_owned()];
-        // SAFETY: loading NVRTC runs nothing of ours. The program lives until it is destroyed, its log
-        // ends in a null, and the buffer has the size that NVRTC asks for.
-        unsafe {
-            if !sys::is_culib_present() {
-                return Err(failure("load NVRTC")("libnvrtc is not on the library path"));
-            }
-            let program = nvrtc::create_program(&text, None).map_err(failure("start NVRTC"))?;
-            let cubin = nvrtc::compile_program(program, &options).and_then(|()| {
-                let mut size = 0;
-                sys::nvrtcGetCUBINSize(program, &mut size).result()?;
-                let mut cubin = vec![0u8; size];
-                sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
-            });
-            let log = nvrtc::get_program_log(program).map(|log| CStr::from_ptr(log.as_ptr()).to_owned());
-            nvrtc::destroy_program(program).map_err(failure("end NVRTC"))?;
-            cubin.map_err(|error| {
-                failure("compile a kernel")(format!("{error}\n{}", log.unwrap_or_default().to_string_lossy()))
-            })
-        }
+    /// Its machine code.
+    pub fn cubin(&self, target: Target) -> Result<Vec<u8>> {
+        compile(&[PRELUDE, &self.text].concat(), target)
     }
 }

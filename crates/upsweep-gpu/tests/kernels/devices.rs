@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use cubecl::prelude::Client;
 use libloading::Library;
 use upsweep::raw::DType;
-use upsweep_gpu::cuda::Source;
+use upsweep_gpu::cuda::{Source, Target};
 use upsweep_gpu::{Hardware, Place, Plan};
 
 /// The bytes at each place.
@@ -106,7 +106,12 @@ fn compiled(source: Source) -> Arc<Mutex<Library>> {
         return library.clone();
     }
     assert!(source.shared_bytes <= 48 << 10, "a launch may not ask for more");
-    assert!(source.cubin(90).unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
+    assert!(
+        source
+            .cubin(Target { capability: 90, release: 13 })
+            .unwrap_or_else(|error| panic!("{error}"))
+            .starts_with(b"\x7fELF")
+    );
 
     let Source { name, text, shared_bytes } = &source;
     let shim = &*SHIM;

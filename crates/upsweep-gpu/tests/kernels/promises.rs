@@ -2,6 +2,7 @@
 
 use upsweep::ndarray::{Array, Array1, Array2, Array3, Axis, Dimension, arr0};
 use upsweep::raw::{DType, Form, Inputs, Operation, Options, Outline};
+use upsweep_gpu::cuda::Target;
 use upsweep_gpu::{Hardware, Offsets, Plan};
 
 use crate::call::{Call, Tensor, Values};
@@ -248,7 +249,9 @@ fn a_lane_of_billions_takes_few_launches_that_compile() {
             let sources: Vec<_> =
                 plan.invocations(0, |_| 0).map(|invocation| invocation.source().unwrap()).collect();
             assert!(sources[0].text.contains("uint64_t scalars"));
-            sources.iter().for_each(|source| drop(source.cubin(75).unwrap()));
+            sources
+                .iter()
+                .for_each(|source| drop(source.cubin(Target { capability: 75, release: 13 }).unwrap()));
         }
     }
 }
