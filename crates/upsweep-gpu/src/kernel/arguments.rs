@@ -66,13 +66,14 @@ pub struct Sizes {
     /// How many parts a sequence is cut into.
     pub chunks: usize,
     pub sequences: usize,
-    /// The rows of a state.
+    /// Those of a state.
     pub rows: usize,
+    pub cols: usize,
 }
 
 impl Sizes {
-    pub fn scalars(self) -> [usize; 5] {
-        [self.lanes, self.steps, self.chunks, self.sequences, self.rows]
+    pub fn scalars(self) -> [usize; 6] {
+        [self.lanes, self.steps, self.chunks, self.sequences, self.rows, self.cols]
     }
 }
 
@@ -83,6 +84,7 @@ pub struct Arguments {
     pub chunks: usize,
     pub sequences: usize,
     pub rows: usize,
+    pub cols: usize,
     batch: Sequence<usize>,
     operands: Sequence<Operand>,
 }
@@ -114,7 +116,8 @@ pub fn declare(kernel: &Kernel, builder: &mut KernelBuilder) -> ArgumentsExpand 
         builder.register_type::<Stored>(element.in_cubecl());
         buffers.push(<Box<[Stored]>>::expand(&BufferCompilationArg { inplace: None }, builder));
     }
-    let [lanes, steps, chunks, sequences, rows] = Sizes::default().scalars().map(|_| scalar(true, builder));
+    let [lanes, steps, chunks, sequences, rows, cols] =
+        Sizes::default().scalars().map(|_| scalar(true, builder));
     let batch = scalars(true, kernel.rank, builder);
     let mut operands = Sequence::__expand_new(builder);
     for port in PORTS {
@@ -127,7 +130,7 @@ pub fn declare(kernel: &Kernel, builder: &mut KernelBuilder) -> ArgumentsExpand 
         let view = ViewExpand { data, stored, first, time, rows, cols };
         operands.__expand_push_method(builder, OperandExpand { view, batch });
     }
-    ArgumentsExpand { lanes, steps, chunks, sequences, rows, batch, operands }
+    ArgumentsExpand { lanes, steps, chunks, sequences, rows, cols, batch, operands }
 }
 
 fn scalar(is_passed: bool, builder: &mut KernelBuilder) -> NativeExpand<usize> {

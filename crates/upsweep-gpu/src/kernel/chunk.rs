@@ -97,8 +97,8 @@ impl Chunk {
 
     pub fn fetch(&self, tile: usize) -> Ahead {
         Ahead {
-            factors: self.tiles.fetch(&self.factors, tile, 0usize, 1.0f32),
-            addends: self.tiles.fetch(&self.addends, tile, 0usize, 0.0f32),
+            factors: self.tiles.fetch(&self.factors, tile, 0usize, real(1.0)),
+            addends: self.tiles.fetch(&self.addends, tile, 0usize, real(0.0)),
         }
     }
 
@@ -108,8 +108,8 @@ impl Chunk {
         let len = comptime![self.numbers.team.run];
         Run {
             first,
-            factors: self.tiles.advance(&mut ahead.factors, &self.factors, next, 0usize, 1.0f32),
-            addends: self.tiles.advance(&mut ahead.addends, &self.addends, next, 0usize, 0.0f32),
+            factors: self.tiles.advance(&mut ahead.factors, &self.factors, next, 0usize, real(1.0)),
+            addends: self.tiles.advance(&mut ahead.addends, &self.addends, next, 0usize, real(0.0)),
             starts: flagged(&self.marks, first, self.tiles.steps, len, STARTS),
             ends: flagged(&self.marks, first, self.tiles.steps, len, ENDS),
         }
@@ -281,8 +281,13 @@ impl Chunk {
         states
     }
 
+    /// Whether this thread writes what its whole team has found.
+    pub fn leads(&self) -> bool {
+        (self.member.rank == 0) & (self.tiles.steps > 0)
+    }
+
     pub fn put(&mut self, record: usize, x: Element) {
-        if (self.member.rank == 0) & (self.tiles.steps > 0) {
+        if self.leads() {
             self.mantissas.store::<Real>(record, 0, 0, x.scale.mantissa);
             self.mantissas.store::<Real>(record, 0, 1, x.shift.mantissa);
             self.mantissas.store::<Real>(record, 0, 2, x.spread);

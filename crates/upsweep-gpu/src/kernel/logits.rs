@@ -53,9 +53,32 @@ pub fn mass(max: Real, rest: Real, spread: Real, live: bool) -> Element {
     Element { scale: Wide::plain(max), shift: Wide::plain(rest), spread, live, restarts: false }
 }
 
+/// That of `len` logits, with one exponential each and no test of which is larger.
+#[cube]
+pub fn mass_of(logits: &Array<Real>, #[comptime] len: usize) -> Element {
+    let mut top = logits[0];
+    #[unroll]
+    for index in 0..len {
+        top = max(top, logits[index]);
+    }
+    // The ones are counted apart, since they would round the small weights away.
+    let alone = Mass::state(top);
+    let (mut ones, mut rest, mut spread) = (real(0.0), alone.shift.mantissa, real(0.0));
+    #[unroll]
+    for index in 0..len {
+        let gap = gap(top, logits[index]);
+        let weight = (-gap).exp();
+        ones += select(is_nonzero(gap), real(0.0), real(1.0));
+        rest += select(is_nonzero(gap), weight, real(0.0));
+        spread += gap * weight;
+    }
+    let live = alone.live | rest.is_nan();
+    mass(top, select(live, rest + (ones - real(1.0)), real(0.0)), spread, live)
+}
+
 /// Not every shading language has a literal for it.
 #[cube]
-fn minus_infinity() -> Real {
+pub fn minus_infinity() -> Real {
     Real::cast_from(f32::reinterpret(f32::NEG_INFINITY.to_bits().runtime()))
 }
 

@@ -36,23 +36,26 @@ pub fn mantissa(value: Wide, exponent: i32) -> Real {
     Wide { mantissa: value.mantissa, exponent: value.exponent - exponent }.round()
 }
 
-/// A thread takes one matrix of wide `Factors`, with `size` columns, to `States` and `Powers`.
+/// A thread takes one matrix of wide `Factors` to `States` and `Powers`.
 #[cube]
-pub fn split(arguments: &Arguments, #[comptime] size: usize) {
+pub fn split(arguments: &Arguments) {
     let thread = CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize;
     let (lane, step) = (thread / arguments.steps, thread % arguments.steps);
     if lane < arguments.lanes {
         let wide = arguments.view(Port::Factors, lane);
         let (mut out, mut powers) = (arguments.view(Port::States, lane), arguments.view(Port::Powers, lane));
         let mut top = Wide::plain(real(0.0));
-        for index in 0..arguments.rows * size {
-            top = top.larger(load_wide(&wide, step, index / size, index % size).normal());
+        for row in 0..arguments.rows {
+            for col in 0..arguments.cols {
+                top = top.larger(load_wide(&wide, step, row, col).normal());
+            }
         }
         let exponent = exponent_for(top, &out);
         powers.store::<i32>(step, 0, 0, exponent);
-        for index in 0..arguments.rows * size {
-            let (row, col) = (index / size, index % size);
-            out.store::<Real>(step, row, col, mantissa(load_wide(&wide, step, row, col), exponent));
+        for row in 0..arguments.rows {
+            for col in 0..arguments.cols {
+                out.store::<Real>(step, row, col, mantissa(load_wide(&wide, step, row, col), exponent));
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod chunk;
+mod entropy;
 mod logits;
 mod mantissas;
 mod matrices;
@@ -67,10 +68,8 @@ impl Element {
 pub enum Body {
     Numbers(Numbers),
     Matrices(Matrices),
-    /// Matrices of `size` columns get one exponent each.
-    Mantissas {
-        size: usize,
-    },
+    /// Matrices get one exponent each.
+    Mantissas,
     /// With `along`, neighbouring threads add up pieces of one sum.
     Sums {
         along: bool,
@@ -101,7 +100,7 @@ impl Kernel {
         let name = match self.body {
             Body::Numbers(_) => "upsweep_numbers",
             Body::Matrices(_) => "upsweep_matrices",
-            Body::Mantissas { .. } => "upsweep_mantissas",
+            Body::Mantissas => "upsweep_mantissas",
             Body::Sums { .. } => "upsweep_sums",
             Body::Marks { .. } => "upsweep_marks",
         };
@@ -120,7 +119,7 @@ impl Kernel {
         match self.body {
             Body::Numbers(numbers) => numbers::expand(scope, arguments, numbers),
             Body::Matrices(matrices) => matrices::sweep::expand(scope, arguments, matrices),
-            Body::Mantissas { size } => mantissas::split::expand(scope, arguments, size),
+            Body::Mantissas => mantissas::split::expand(scope, arguments),
             Body::Sums { along } => sums::sum::expand(scope, arguments, along),
             Body::Marks { mirrored } => sequences::mark::expand(scope, arguments, mirrored),
         }

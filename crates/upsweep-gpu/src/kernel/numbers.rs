@@ -9,7 +9,8 @@ use cubecl::prelude::*;
 use super::Real;
 use super::arguments::{Arguments, ArgumentsExpand, Port};
 use super::chunk::{Chunk, Run, step};
-use super::logits::{Mass, entropy, log_sum, mass, shares, slope};
+use super::entropy::{reduce, slopes};
+use super::logits::{Mass, entropy, log_sum, shares};
 use super::mantissas::{exponent_for, mantissa};
 use super::monoid::{
     Affine, Algebra, Element, Monoid, Product, Sum, WideAffine, is_nonzero, normal, round, value,
@@ -26,12 +27,13 @@ pub enum Shown {
     /// That of a product, with its exponent in `Powers`.
     Mantissa,
     LogSum,
-    /// If there is `Last`, that gets the last.
     Entropy,
     /// Each logit's share of the sum so far, and in `FactorsGrad` that of the earlier ones.
     /// Going backward they are `Prefixes` and `Factors`.
     Shares,
-    /// `Last` gets the three numbers of the last state.
+    /// Nothing, but `Last` gets the entropy of the last state.
+    LastEntropy,
+    /// The same with the three numbers of that state.
     Statistics,
     /// Given those as `Prefixes`, the gradient of their entropy. Nothing is scanned.
     Slopes,
@@ -55,6 +57,7 @@ pub struct Numbers {
 pub fn expand(scope: &Scope, arguments: &ArgumentsExpand, numbers: Numbers) {
     let kernel = match (numbers.algebra, numbers.backward) {
         _ if numbers.shown == Shown::Slopes => slopes::expand,
+        _ if matches!(numbers.shown, Shown::LastEntropy | Shown::Statistics) => reduce::expand,
         (Algebra::Mass, false) => forward::expand::<Mass>,
         (Algebra::Product, false) => forward::expand::<Product>,
         (Algebra::Sum, false) => forward::expand::<Sum>,
@@ -74,13 +77,10 @@ fn forward<M: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
     } else {
         let mut states = arguments.view(Port::States, chunk.lane);
         let mut others = arguments.view(Port::FactorsGrad, chunk.lane);
-        let (mut powers, mut last) =
-            (arguments.view(Port::Powers, chunk.lane), arguments.view(Port::Last, chunk.lane));
+        let mut powers = arguments.view(Port::Powers, chunk.lane);
         let mut carry = chunk.carry::<M>(false);
         let mut ahead = chunk.fetch(chunk.first);
-        // A reduction needs only the summaries of the chunks before its last.
-        let is_idle = last.exists() & (chunk.index + 1 < chunk.chunks);
-        for tile in chunk.first..select(is_idle, chunk.first, chunk.end) {
+        for tile in chunk.first..chunk.end {
             let run = chunk.advance(&mut ahead, tile, tile + 1);
             let mut state = chunk.before::<M>(&run, &mut carry);
             let (mut shown, mut beside) = (Array::new(numbers.team.run), Array::new(numbers.team.run));
@@ -106,40 +106,11 @@ fn forward<M: Monoid>(arguments: &Arguments, #[comptime] numbers: Numbers) {
                     }
                     _ => shown[index] = round::<M>(value::<M>(seen)),
                 }
-                if last.exists() {
-                    if at + 1 == chunk.tiles.steps {
-                        if comptime![numbers.shown == Shown::Statistics] {
-                            last.write(0, state.scale.mantissa);
-                            last.write(1, state.shift.mantissa);
-                            last.write(2, state.spread);
-                        } else {
-                            last.write(0, entropy(state));
-                        }
-                    }
-                }
             }
             chunk.tiles.write(&mut states, tile, &shown);
             chunk.tiles.write(&mut others, tile, &beside);
             chunk.hand_on::<M>(state, &mut carry);
         }
-    }
-}
-
-#[cube]
-fn slopes(arguments: &Arguments, #[comptime] numbers: Numbers) {
-    let mut chunk = Chunk::new(arguments, numbers);
-    let (statistics, mut out) =
-        (arguments.view(Port::Prefixes, chunk.lane), arguments.view(Port::States, chunk.lane));
-    let all = mass(statistics.read(0), statistics.read(1), statistics.read(2), true);
-    let upstream = arguments.view(Port::Grad, chunk.lane).read(0);
-    let mut ahead = chunk.fetch(chunk.first);
-    for tile in chunk.first..chunk.end {
-        let (run, mut shown) = (chunk.advance(&mut ahead, tile, tile + 1), Array::new(numbers.team.run));
-        #[unroll]
-        for index in 0..numbers.team.run {
-            shown[index] = slope(all, run.addends[index], upstream);
-        }
-        chunk.tiles.write(&mut out, tile, &shown);
     }
 }
 
@@ -157,8 +128,8 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
     let mut initial_grad = arguments.view(Port::Last, chunk.lane);
 
     let mut ahead = chunk.fetch(chunk.end - 1);
-    let mut grad_ahead = chunk.tiles.fetch(&grad, chunk.end - 1, 0usize, 0.0f32);
-    let mut prefixes_ahead = chunk.tiles.fetch(&prefixes, chunk.end - 1, lag, 0.0f32);
+    let mut grad_ahead = chunk.tiles.fetch(&grad, chunk.end - 1, 0usize, real(0.0));
+    let mut prefixes_ahead = chunk.tiles.fetch(&prefixes, chunk.end - 1, lag, real(0.0));
     if comptime![numbers.recomputes && (numbers.summarizes || !numbers.chunked)] {
         chunk.summarize::<M>(true);
         sync_storage();
@@ -169,8 +140,8 @@ fn backward<M: Monoid, A: Monoid>(arguments: &Arguments, #[comptime] numbers: Nu
         let tile = chunk.end - 1 - (back - chunk.first);
         let run = chunk.advance(&mut ahead, tile, tile - 1);
         let next = chunk.within(tile - 1);
-        let upstream = chunk.tiles.advance(&mut grad_ahead, &grad, next, 0usize, 0.0f32);
-        let saved = chunk.tiles.advance(&mut prefixes_ahead, &prefixes, next, lag, 0.0f32);
+        let upstream = chunk.tiles.advance(&mut grad_ahead, &grad, next, 0usize, real(0.0));
+        let saved = chunk.tiles.advance(&mut prefixes_ahead, &prefixes, next, lag, real(0.0));
 
         let mut adjoint = carry;
         if comptime![numbers.team.members > 1] {

@@ -6,7 +6,6 @@ use cubecl::prelude::*;
 use super::Real;
 use super::arguments::View;
 use super::team::{Member, Team};
-use super::wide::real;
 
 /// So many lanes side by side fill a sector of memory, so their runs need no shuffling.
 const COALESCED_LANES: usize = 8;
@@ -44,19 +43,13 @@ impl Tiles {
     }
 
     /// This thread's stripe of a tile, `lag` steps late, with `fill` where the lane has no step.
-    pub fn fetch(
-        &self,
-        view: &View,
-        tile: usize,
-        #[comptime] lag: usize,
-        #[comptime] fill: f32,
-    ) -> Array<Real> {
+    pub fn fetch(&self, view: &View, tile: usize, #[comptime] lag: usize, fill: Real) -> Array<Real> {
         let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
         let first = self.stripe_start(tile) - lag;
         let mut values = Array::new(run);
         #[unroll]
         for index in 0..run {
-            values[index] = real(fill);
+            values[index] = fill;
         }
         if view.exists() {
             if self.is_whole(first) {
@@ -76,41 +69,59 @@ impl Tiles {
         values
     }
 
-    /// Returns the run of the stripe in `ahead`, which then holds that of the tile `next`. Its loads are
-    /// in flight while the run is worked on.
+    /// Returns the stripe in `ahead`, which then holds that of the tile `next`. Its loads are in flight while the
+    /// first is worked on.
+    pub fn take(
+        &self,
+        ahead: &mut Array<Real>,
+        view: &View,
+        next: usize,
+        #[comptime] lag: usize,
+        fill: Real,
+    ) -> Array<Real> {
+        let (mut stripe, fetched) = (Array::new(comptime![self.team.run]), self.fetch(view, next, lag, fill));
+        #[unroll]
+        for index in 0..comptime![self.team.run] {
+            stripe[index] = ahead[index];
+            ahead[index] = fetched[index];
+        }
+        stripe
+    }
+
+    /// The same, but it returns this thread's run.
     pub fn advance(
         &mut self,
         ahead: &mut Array<Real>,
         view: &View,
         next: usize,
         #[comptime] lag: usize,
-        #[comptime] fill: f32,
+        fill: Real,
     ) -> Array<Real> {
         let run = self.exchange(&*ahead, view.exists(), true);
-        let fetched = self.fetch(view, next, lag, fill);
-        #[unroll]
-        for index in 0..comptime![self.team.run] {
-            ahead[index] = fetched[index];
-        }
+        self.take(ahead, view, next, lag, fill);
         run
     }
 
     pub fn write(&mut self, view: &mut View, tile: usize, run: &Array<Real>) {
         if view.exists() {
             let stripe = self.exchange(run, true, false);
-            let first = self.stripe_start(tile);
-            let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
-            if self.is_whole(first) {
-                #[unroll]
-                for index in 0..run {
+            self.put(view, tile, &stripe);
+        }
+    }
+
+    pub fn put(&self, view: &mut View, tile: usize, stripe: &Array<Real>) {
+        let first = self.stripe_start(tile);
+        let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
+        if self.is_whole(first) {
+            #[unroll]
+            for index in 0..run {
+                view.write(first + index * stripes, stripe[index]);
+            }
+        } else {
+            #[unroll]
+            for index in 0..run {
+                if first + index * stripes < self.steps {
                     view.write(first + index * stripes, stripe[index]);
-                }
-            } else {
-                #[unroll]
-                for index in 0..run {
-                    if first + index * stripes < self.steps {
-                        view.write(first + index * stripes, stripe[index]);
-                    }
                 }
             }
         }

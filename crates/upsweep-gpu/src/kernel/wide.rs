@@ -6,8 +6,8 @@ use super::{Bits, Real};
 
 /// Exponents stop here, so that the sum of two fits.
 const FARTHEST: i32 = 1 << 29;
-/// The exponent that a zero counts as having, when it is added.
-const LOWEST: i32 = -FARTHEST * 2 - (1 << 20);
+/// The exponent that a zero counts as having, when it is added. The sum of two still fits.
+const LOWEST: i32 = -FARTHEST * 2;
 
 /// The number `mantissa · 2^exponent`.
 ///
@@ -91,8 +91,17 @@ impl Wide {
     }
 
     pub fn plus(self, other: Wide) -> Wide {
-        let exponent = max(self.rank(), other.rank());
-        Wide { mantissa: self.mantissa_at(exponent) + other.mantissa_at(exponent), exponent }
+        self.ranked().at(max(self.rank(), other.rank())).plus_lesser(other.ranked())
+    }
+
+    /// The sum with one whose exponent is no larger.
+    pub fn plus_lesser(self, other: Wide) -> Wide {
+        Wide { mantissa: self.mantissa + other.at(self.exponent).mantissa, exponent: self.exponent }
+    }
+
+    /// The same number, with the lowest exponent if it is zero.
+    pub fn ranked(self) -> Wide {
+        Wide { mantissa: self.mantissa, exponent: self.rank() }
     }
 
     /// Whether a normal one is finite and not zero.
@@ -108,14 +117,15 @@ impl Wide {
         Wide::select(takes, other, self)
     }
 
-    fn rank(self) -> i32 {
+    pub fn rank(self) -> i32 {
         select(self.mantissa == real(0.0), LOWEST, self.exponent)
     }
 
-    /// The scale never reaches zero, which would turn an infinity into NaN.
-    fn mantissa_at(self, exponent: i32) -> Real {
+    /// With an exponent that is no smaller. The scale never reaches zero, which would turn an infinity into NaN.
+    pub fn at(self, exponent: i32) -> Wide {
         let bias = bias();
-        self.mantissa * power_of_two(max(self.rank(), exponent + comptime![1 - bias]) - exponent)
+        let scale = power_of_two(max(self.exponent, exponent + comptime![1 - bias]) - exponent);
+        Wide { mantissa: self.mantissa * scale, exponent }
     }
 
     pub fn select(condition: bool, then: Wide, otherwise: Wide) -> Wide {

@@ -5,15 +5,16 @@ mod matrices;
 mod numbers;
 mod operand;
 mod sums;
+mod sweep;
 
 use upsweep::Schedule;
 use upsweep::raw::{DType, Family, Form, Inputs, Operands, Operation, Outline, Role};
 
 pub(crate) use launch::Launch;
 use launch::Work;
-pub use matrices::LARGEST_MATRIX;
 use operand::Operand;
 pub use operand::Place;
+pub use sweep::LARGEST_MATRIX;
 
 use crate::kernel::{Element, Port};
 use crate::{Error, Hardware, Result};

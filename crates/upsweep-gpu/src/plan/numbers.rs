@@ -41,7 +41,7 @@ impl Planner<'_> {
             [Role::Factors, Role::Addends, Role::Exponents].map(|role| self.operand(role));
         let read = [(Port::Factors, factors.as_ref()), (Port::Addends, addends.as_ref())];
         let shown = match self.outline.operation() {
-            Operation::Entropy => return self.reduce_logits(Shown::Entropy, output),
+            Operation::Entropy => return self.reduce_logits(Shown::LastEntropy, output),
             Operation::Cumentropy => Shown::Entropy,
             Operation::Logcumsumexp => Shown::LogSum,
             _ if powers.is_some() => Shown::Mantissa,

@@ -34,13 +34,15 @@ fn logits_match_the_core(device: Device) {
 }
 
 fn hard_logits(device: Device) {
-    let cases: [&[f64]; 6] = [
+    let cases: [&[f64]; 8] = [
         &[],
         &[0.0, -50.0],
         &[-INF, 3.0, 1000.0, 999.0],
         &[-3e38, 3e38, 3e38],
         &[1.0, INF, INF],
         &[1.0, NAN],
+        &[NAN],
+        &[NAN; 5000],
     ];
     let assert_near = |got: &[f64], expected: &[f64]| {
         for (&got, &expected) in got.iter().zip(expected) {

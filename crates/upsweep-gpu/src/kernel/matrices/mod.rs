@@ -4,21 +4,19 @@
 //! factor in turn. The adjoint is the same sweep, against time and on transposes. So is the summary of a
 //! chunk, on the rows of the identity above rows of zeros, and so is the scan of those summaries.
 
+mod product;
 mod storage;
 mod task;
 
 use cubecl::prelude::*;
-use storage::{Board, Deal, Hand, entry};
+use product::{Product, add, multiply};
+use storage::{Board, Deal, Hand};
 use task::Task;
 
 use super::Real;
 use super::arguments::{Arguments, Port, View};
 use super::mantissas::store_wide;
-use super::monoid::is_nonzero;
 use super::wide::Wide;
-
-/// Longer loops over a tile are not unrolled.
-const UNROLLED: usize = 32;
 
 /// A launch over lanes of matrices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -29,6 +27,8 @@ pub struct Matrices {
     pub band: usize,
     /// The rows of a factor in each tile.
     pub depth: usize,
+    /// The steps whose loads are in flight together. If there are several, each factor is one tile.
+    pub stretch: usize,
     /// The threads of a team, and the teams of a cube.
     pub members: usize,
     pub teams: usize,
@@ -63,22 +63,19 @@ impl Matrices {
     pub fn is_wide(self) -> bool {
         self.summarizes || self.reads_summaries || self.scaled
     }
+}
 
-    /// An odd distance between rows keeps the entries of a column in different banks.
-    pub fn pitch(self) -> usize {
-        self.size | 1
+/// Readies factors or addends, once their loads have arrived.
+#[cube]
+fn taken(loaded: &Hand, #[comptime] matrices: Matrices) -> Hand {
+    let mut ready = Hand::zeros(comptime![loaded.len]);
+    #[unroll]
+    for index in 0..comptime![loaded.len] {
+        let value = loaded.get(index);
+        let widens = comptime![matrices.is_wide() && !matrices.reads_summaries];
+        ready.set(index, if widens { Wide::new(value.mantissa) } else { value });
     }
-}
-
-/// Readies an entry of a factor or an addend, once its load has arrived.
-#[cube]
-fn taken(value: Wide, #[comptime] matrices: Matrices) -> Wide {
-    if comptime![matrices.is_wide() && !matrices.reads_summaries] { Wide::new(value.mantissa) } else { value }
-}
-
-#[cube]
-fn add(x: Wide, y: Wide, #[comptime] matrices: Matrices) -> Wide {
-    if comptime![matrices.is_wide()] { x.plus(y) } else { Wide::plain(x.mantissa + y.mantissa) }
+    ready
 }
 
 #[cube]
@@ -116,35 +113,34 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
     let mut states = arguments.view(Port::States, task.lane);
     let mut factors_grad = arguments.view(Port::FactorsGrad, task.lane);
     let (adds, fused) = (addends.exists(), prefixes.exists());
-    let mut band = Board::new(matrices.band, matrices);
-    let mut tile = Board::new(matrices.depth, matrices);
-    let mut prefix = Board::new(comptime![if fused { matrices.band } else { 0 }], matrices);
+    let stretch = comptime![matrices.stretch];
+    let mut band = Board::new(1usize, of_state, matrices);
+    let mut tile = Board::new(stretch, of_tile, matrices);
+    let mut prefix = Board::new(comptime![if fused { stretch } else { 0 }], of_state, matrices);
 
     let mut state = task.start(arguments, matrices);
-    let (mut tile_ahead, mut addends_ahead, mut prefix_ahead) =
-        (Hand::zeros(of_tile), Hand::zeros(of_state), Hand::zeros(of_state));
-    task.fetch_tile(&mut tile_ahead, &factors, 0, 0, matrices);
+    let mut tiles_ahead = Hand::zeros(comptime![stretch * of_tile.share()]);
+    let mut addends_ahead = Hand::zeros(comptime![stretch * share]);
+    let mut prefixes_ahead = Hand::zeros(comptime![stretch * share]);
+    let mut queue = Hand::zeros(comptime![stretch * share]);
+    task.fetch_tiles(&mut tiles_ahead, &factors, 0, 0, matrices);
     task.fetch_addends(&mut addends_ahead, &addends, 0, matrices);
-    task.fetch_prefix(&mut prefix_ahead, &prefixes, &origin, 0, matrices);
+    task.fetch_prefixes(&mut prefixes_ahead, &prefixes, &origin, 0, matrices);
 
     for passed in 0..task.longest {
-        let (mut addend, mut product) = (Hand::zeros(of_state), Hand::zeros(of_state));
-        #[unroll]
-        for index in 0..share {
-            let (row, col, exists) = entry(task.rank, index, of_state);
-            addend.set(index, taken(addends_ahead.get(index), matrices));
-            if comptime![adds && matrices.adds_first] {
-                state.set(index, add(state.get(index), addend.get(index), matrices));
-            }
-            if exists {
-                band.put(row, col, state.get(index));
-                if fused {
-                    prefix.put(row, col, prefix_ahead.get(index));
-                }
-            }
+        let turn = passed % stretch;
+        if turn == 0 {
+            queue.copy(&taken(&addends_ahead, matrices));
+            prefix.put_all(&prefixes_ahead, task.rank, comptime![if fused { stretch } else { 0 }]);
+            task.fetch_addends(&mut addends_ahead, &addends, passed + stretch, matrices);
+            task.fetch_prefixes(&mut prefixes_ahead, &prefixes, &origin, passed + stretch, matrices);
         }
-        task.fetch_addends(&mut addends_ahead, &addends, passed + 1, matrices);
-        task.fetch_prefix(&mut prefix_ahead, &prefixes, &origin, passed + 1, matrices);
+        let (addend, mut product) = (queue.pop(share), Hand::zeros(share));
+        #[unroll]
+        for index in 0..comptime![if adds && matrices.adds_first { share } else { 0 }] {
+            state.set(index, add(state.get(index), addend.get(index), matrices));
+        }
+        band.put_all(&state, task.rank, 1usize);
 
         // A product by the identity is a copy, so that an infinity meets no zero.
         let copies = (passed == 0)
@@ -152,25 +148,33 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
                 | (comptime![matrices.from_identity] & (task.chunk == 0)));
         #[unroll(tiles == 1)]
         for part in 0..tiles {
-            #[unroll]
-            for index in 0..comptime![of_tile.share()] {
-                let (row, col, exists) = entry(task.rank, index, of_tile);
-                if exists {
-                    tile.put(row, col, taken(tile_ahead.get(index), matrices));
-                }
+            if turn == 0 {
+                tile.put_all(&taken(&tiles_ahead, matrices), task.rank, stretch);
+                let wraps = part + 1 == tiles;
+                let (later, next) =
+                    (select(wraps, passed + stretch, passed), select(wraps, 0usize, part + 1));
+                task.fetch_tiles(&mut tiles_ahead, &factors, later, next, matrices);
             }
-            let wraps = part + 1 == tiles;
-            task.fetch_tile(
-                &mut tile_ahead,
-                &factors,
-                passed + usize::cast_from(wraps),
-                select(wraps, 0usize, part + 1),
-                matrices,
-            );
             sync(matrices);
-            multiply(&mut product, &band, &tile, &task, part * matrices.depth, copies, matrices);
+            tile.show(turn);
+            let first = part * matrices.depth;
+            if copies {
+                task.copy_rows(&mut product, &tile, first, matrices);
+            } else {
+                multiply(
+                    &mut product,
+                    &band,
+                    &tile,
+                    task.rank,
+                    0,
+                    first,
+                    arguments.cols,
+                    comptime![Product::of_step(matrices)],
+                );
+            }
             if fused {
                 if part == 0 {
+                    prefix.show(turn);
                     task.write_gradient(&mut factors_grad, &prefix, &band, passed, matrices);
                 }
             }
@@ -203,50 +207,6 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
                 task.sequence
             };
             store(&mut last, record, row, col, state.get(index), matrices);
-        }
-    }
-}
-
-/// Adds to `product` that of the band's columns from `first` and the tile.
-#[cube]
-fn multiply(
-    product: &mut Hand,
-    band: &Board,
-    tile: &Board,
-    task: &Task,
-    first: usize,
-    copies: bool,
-    #[comptime] matrices: Matrices,
-) {
-    let deal = comptime![Deal::of_state(matrices)];
-    if copies {
-        #[unroll]
-        for index in 0..comptime![deal.share()] {
-            let (row, col, _) = task.entry(index, matrices);
-            if (row - first < matrices.depth) & (row < matrices.size) {
-                product.set(index, tile.get(row - first, col));
-            }
-        }
-    } else {
-        let is_even = comptime![matrices.size.is_multiple_of(matrices.depth)];
-        #[unroll(matrices.depth <= UNROLLED)]
-        for inner in 0..matrices.depth {
-            if is_even | (first + inner < matrices.size) {
-                #[unroll]
-                for index in 0..comptime![deal.share()] {
-                    let (row, col, _) = entry(task.rank, index, deal);
-                    let (weight, total) = (band.get(row, first + inner), product.get(index));
-                    let sum = add(total, weight.times(tile.get(inner, col)), matrices);
-                    product.set(
-                        index,
-                        if matrices.adjoint {
-                            Wide::select(is_nonzero(weight.mantissa), sum, total)
-                        } else {
-                            sum
-                        },
-                    );
-                }
-            }
         }
     }
 }

@@ -2,14 +2,17 @@
 
 use cubecl::prelude::*;
 
-use super::storage::{Board, Deal, Hand, entry};
-use super::{Matrices, UNROLLED};
+use super::Matrices;
+use super::product::{Product, multiply};
+use super::storage::{Board, Deal, Hand, entry, within};
 use crate::kernel::Real;
 use crate::kernel::arguments::{Arguments, Port, View};
 use crate::kernel::mantissas::load_wide;
-use crate::kernel::monoid::is_nonzero;
 use crate::kernel::sequences::boundary;
 use crate::kernel::wide::{Wide, real};
+
+/// A member works on up to so many entries of a gradient at once.
+const MOST_TOTALS: usize = 8;
 
 /// What a team sweeps: a band of rows through a chunk of a sequence of a lane.
 #[derive(CubeType)]
@@ -24,6 +27,8 @@ pub struct Task {
     rows: usize,
     pub first: usize,
     pub len: usize,
+    /// The last step, or if it has none, any of the lane.
+    last: usize,
     /// The most steps of any team in the cube, and where the sequence ends.
     pub longest: usize,
     end: usize,
@@ -67,6 +72,7 @@ impl Task {
             rows: select(exists, rows, 0usize),
             first,
             len,
+            last: max(first + len, 1) - 1,
             longest,
             end,
         }
@@ -78,7 +84,9 @@ impl Task {
         (self.top + row, col, exists & (self.top + row < self.rows))
     }
 
-    pub fn fetch_tile(
+    /// One tile of each factor in the stretch from `passed`. What is lacking is never used, and to read something else
+    /// is quicker than a guard.
+    pub fn fetch_tiles(
         &self,
         hand: &mut Hand,
         factors: &View,
@@ -88,13 +96,12 @@ impl Task {
     ) {
         let deal = comptime![Deal::of_tile(matrices)];
         #[unroll]
-        for index in 0..comptime![deal.share()] {
-            let (row, col, exists) = entry(self.rank, index, deal);
-            let row = tile * matrices.depth + row;
-            hand.set(index, Wide::plain(real(0.0)));
-            if exists & (passed < self.len) & (row < matrices.size) {
-                hand.set(index, load(factors, self.first + passed, row, col, matrices));
-            }
+        for slot in 0..comptime![hand.len] {
+            let (row, col, _) = entry(self.rank, comptime![slot % deal.share()], deal);
+            let step = min(self.first + passed + comptime![slot / deal.share()], self.last);
+            let reach = comptime![matrices.size.next_multiple_of(matrices.depth)];
+            let (row, _) = within(tile * matrices.depth + row, matrices.size, reach);
+            hand.set(slot, load(factors, step, row, col, matrices));
         }
     }
 
@@ -106,20 +113,22 @@ impl Task {
         #[comptime] matrices: Matrices,
     ) {
         let above = comptime![if matrices.summarizes { matrices.size } else { 0 }];
+        let share = comptime![Deal::of_state(matrices).share()];
         if addends.exists() {
             #[unroll]
-            for index in 0..comptime![Deal::of_state(matrices).share()] {
-                let (row, col, exists) = self.entry(index, matrices);
-                hand.set(index, Wide::plain(real(0.0)));
-                if exists & (passed < self.len) & (row >= above) {
-                    hand.set(index, load(addends, self.first + passed, row - above, col, matrices));
+            for slot in 0..comptime![hand.len] {
+                let (row, col, exists) = self.entry(comptime![slot % share], matrices);
+                let step = passed + comptime![slot / share];
+                hand.set(slot, Wide::plain(real(0.0)));
+                if exists & (step < self.len) & (row >= above) {
+                    hand.set(slot, load(addends, self.first + step, row - above, col, matrices));
                 }
             }
         }
     }
 
-    /// The forward state before a step. The adjoint meets that step before the one that made the state.
-    pub fn fetch_prefix(
+    /// The forward state before each step. The adjoint meets a step before the one that made that state.
+    pub fn fetch_prefixes(
         &self,
         hand: &mut Hand,
         prefixes: &View,
@@ -127,20 +136,33 @@ impl Task {
         passed: usize,
         #[comptime] matrices: Matrices,
     ) {
+        let share = comptime![Deal::of_state(matrices).share()];
         if prefixes.exists() {
-            let step = self.first + passed + comptime![usize::from(matrices.prefixes_lag)];
             #[unroll]
-            for index in 0..comptime![Deal::of_state(matrices).share()] {
-                let (row, col, exists) = self.entry(index, matrices);
+            for slot in 0..comptime![hand.len] {
+                let (row, col, exists) = self.entry(comptime![slot % share], matrices);
+                let step = passed + comptime![slot / share];
+                let made = self.first + step + comptime![usize::from(matrices.prefixes_lag)];
                 let mut value = identity(row, col, matrices.prefixes_from_identity);
-                if exists & (passed < self.len) {
-                    if step < self.end {
-                        value = prefixes.load::<Real>(step, row, col);
+                if exists & (step < self.len) {
+                    if made < self.end {
+                        value = prefixes.load::<Real>(made, row, col);
                     } else if origin.exists() {
                         value = origin.load::<Real>(self.sequence, row, col);
                     }
                 }
-                hand.set(index, Wide::plain(value));
+                hand.set(slot, Wide::plain(value));
+            }
+        }
+    }
+
+    /// Sets those entries of `hand` that are in `tile`, which has the rows of a factor from `first`.
+    pub fn copy_rows(&self, hand: &mut Hand, tile: &Board, first: usize, #[comptime] matrices: Matrices) {
+        #[unroll]
+        for index in 0..comptime![hand.len] {
+            let (row, col, _) = self.entry(index, matrices);
+            if (row - first < matrices.depth) & (row < matrices.size) {
+                hand.set(index, tile.get(row - first, col));
             }
         }
     }
@@ -150,7 +172,7 @@ impl Task {
         let deal = comptime![Deal::of_state(matrices)];
         let (initial, carries) =
             (arguments.view(Port::Initial, self.lane), arguments.view(Port::Carries, self.lane));
-        let mut state = Hand::zeros(deal);
+        let mut state = Hand::zeros(comptime![deal.share()]);
         #[unroll]
         for index in 0..comptime![deal.share()] {
             let (row, col, exists) = self.entry(index, matrices);
@@ -187,17 +209,18 @@ impl Task {
     ) {
         let deal = comptime![Deal::of_gradient(matrices)];
         let share = comptime![deal.share()];
-        #[unroll(share * matrices.band <= 4 * UNROLLED)]
-        for index in 0..share {
-            let (row, col, exists) = entry(self.rank, index, deal);
-            let mut total = real(0.0);
-            #[unroll(matrices.band <= UNROLLED)]
-            for inner in 0..matrices.band {
-                let weight = adjoint.get(inner, col).mantissa;
-                total = select(is_nonzero(weight), total + prefix.get(inner, row).mantissa * weight, total);
-            }
-            if exists & (passed < self.len) {
-                view.store::<Real>(self.first + passed, row, col, total);
+        let len = comptime![(1..=MOST_TOTALS).rfind(|&len| share.is_multiple_of(len)).unwrap_or(1)];
+        #[unroll(share == len)]
+        for part in 0..comptime![share / len] {
+            let mut totals = Hand::zeros(len);
+            let product = comptime![Product::of_gradient(matrices)];
+            multiply(&mut totals, adjoint, prefix, self.rank, part * len, 0, self.rows, product);
+            #[unroll]
+            for index in 0..len {
+                let (row, col, exists) = entry(self.rank, part * len + index, deal);
+                if exists & (passed < self.len) {
+                    view.store::<Real>(self.first + passed, row, col, totals.get(index).mantissa);
+                }
             }
         }
     }
