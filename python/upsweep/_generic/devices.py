@@ -13,48 +13,61 @@ from .composed import Composed
 from .lanes import Lanes
 from .powers import ldexp
 
-# Runs a pass on the kernels, and gives the arrays in the named slots. It is None where they may not run.
-Launch = Callable[[Scan, Arrays, Sequence[str]], Sequence[Any]] | None
+# Runs a pass on the kernels, and gives the arrays in the named slots. It gives none if they decline.
+Launch = Callable[[Scan, Arrays, Sequence[str]], Sequence[Any]]
 
 # With more multiplications in a step of a lane, a batched matmul should be faster than our kernel.
 LARGEST_STEP = 64**3
 
 
-def has_kernel(scan: Scan, outline: Outline) -> bool:
+def has_kernel(scan: Scan, outline: Outline, is_backward: bool) -> bool:
     size, state = outline.matrix
     is_small = state == size or state * size <= LARGEST_STEP
-    return outline.has_kernels and scan.schedule in ("auto", "sequential") and is_small
+    has_pass = outline.has_kernels and not (is_backward and (scan.scaled or scan.name == "cumentropy"))
+    return has_pass and scan.schedule in ("auto", "sequential") and is_small and all(outline.shape)
 
 
 def forward(xp: Any, launch: Launch, scan: Scan, point: Point) -> Sequence[Any]:
     """The output, and the exponent or None."""
-    outline = outline_of(scan, point)
-    if not all(outline.shape):
-        forms = map(Axes(xp, scan, point).form, results_of(scan))
-        found: Sequence[Any] = [xp.full(shape, 0, dtype, point[0]) for shape, dtype in forms]
-    elif launch and has_kernel(scan, outline):
-        found = launch(scan, named(point), results_of(scan))
-    else:
-        with xp.own_rules(point[0]):
-            found = (Composed if scan.is_linear else folds.Folded)(xp, scan, point).forward()
+    found = launch(scan, named(point), results_of(scan)) or xp.owned(
+        _composed_forward(xp, scan, point), point
+    )
     return (*found, None)[:2]
+
+
+def _composed_forward(xp: Any, scan: Scan, point: Point) -> Sequence[Any]:
+    if not all(outline_of(scan, point).shape):
+        forms = map(Axes(xp, scan, point).form, results_of(scan))
+        return [xp.full(shape, 0, dtype, point[0]) for shape, dtype in forms]
+    with xp.own_rules(point[0]):
+        return (Composed if scan.is_linear else folds.Folded)(xp, scan, point).forward()
 
 
 def backward(
     xp: Any, launch: Launch, scan: Scan, point: Point, grad: Any, output: Any, wanted: Sequence[bool]
 ) -> Sequence[Any]:
-    """The gradient of each input, in PyTorch's convention. One that is not `wanted` may be None."""
+    """The gradient of each input that is `wanted`, in PyTorch's convention. Any other is None."""
+    # A product's pass always finds the gradient of its factors.
+    needed = [wanted[0] or point[1] is None, wanted[1], wanted[2]]
+    slots = [slot for slot, x, n in zip(DIRECTION, point, needed, strict=False) if n and x is not None]
+    if launched := launch(scan, named(point, grad=grad, output=output), slots):
+        found = dict(zip(slots, launched, strict=True))
+        return [found.get(slot) if w else None for slot, w in zip(DIRECTION, wanted, strict=True)]
+    composed = _composed_backward(xp, launch, scan, point, grad, needed)
+    kept: Sequence[Any] = xp.owned(
+        [g if w else None for g, w in zip(composed, wanted, strict=True)], [*point, grad]
+    )
+    return kept
+
+
+def _composed_backward(
+    xp: Any, launch: Launch, scan: Scan, point: Point, grad: Any, wanted: Sequence[bool]
+) -> Sequence[Any]:
     outline = outline_of(scan, point)
     if not math.prod(grad.shape):
         return [None if x is None else xp.zeros_like(x) for x in point[:3]]
-    # A product's pass always finds the gradient of its factors.
-    wanted = [wanted[0] or point[1] is None, wanted[1], wanted[2]]
     if scan.scaled and outline.states_shape[outline.axis]:
         return _rescaled_backward(xp, launch, scan, point, grad, wanted)
-    if launch and has_kernel(scan, outline) and not scan.scaled and scan.name != "cumentropy":
-        slots = [slot for slot, x, w in zip(DIRECTION, point, wanted, strict=False) if w and x is not None]
-        found = dict(zip(slots, launch(scan, named(point, grad=grad, output=output), slots), strict=True))
-        return [found.get(slot) for slot in DIRECTION]
     if not scan.is_linear:
         return folds.backward(xp, scan, point, grad)
     with xp.own_rules(grad):

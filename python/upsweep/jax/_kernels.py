@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from .. import _native, _settings
 from .._generic import devices
-from .._generic.axes import DIRECTION, Arrays, Axes, point_of
+from .._generic.axes import DIRECTION, Arrays, Axes, outline_of, point_of
 from .._native import Scan
 from . import _sharded, _xp
 
@@ -34,7 +34,14 @@ def run(
         slots = results if "b" in arrays or "dx" in results else ["dx", *results]
         return _conjugates(launch(scan, {**arrays, "grad": jnp.conj(arrays["grad"])}, slots)[-len(results) :])
 
-    chosen = launch if platform == "cuda" and _settings.cuda_kernels else None
+    def chosen(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Any]:
+        has_kernel = devices.has_kernel(scan, outline_of(scan, point_of(arrays)), "grad" in arrays)
+        return (
+            launch(scan, arrays, results)
+            if platform == "cuda" and _settings.cuda_kernels and has_kernel
+            else ()
+        )
+
     if not is_backward:
         return devices.forward(_xp, chosen, scan, point)[: len(results)]
     wanted, grad = [slot in results for slot in DIRECTION], arrays["grad"]

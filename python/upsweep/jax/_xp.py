@@ -139,6 +139,11 @@ def own_rules(like: Array) -> Iterator[None]:
         yield
 
 
+def owned(results: Sequence[Any], given: Sequence[Any]) -> Sequence[Any]:
+    """Arrays cannot be written, so they may share memory."""
+    return results
+
+
 def vjp(run: Callable[..., Sequence[Array]], inputs: Sequence[Any], grads: Sequence[Array]) -> list[Any]:
     """The gradient of each input that is not None."""
     results, pull_back = jax.vjp(run, *inputs)

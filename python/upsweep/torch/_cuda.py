@@ -1,6 +1,7 @@
 """Launches of our CUDA kernels, on PyTorch's memory and streams."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -8,18 +9,21 @@ from torch import Tensor
 
 from .. import _settings
 from .._generic import devices
-from .._generic.axes import DIRECTION, INPUTS, SLOTS, Arrays, Point, named, point_of
+from .._generic.axes import DIRECTION, SLOTS, Arrays, Form, Point, named, point_of
 from .._native import Outline, Plan, Scan
-from ._tensors import INEXACT
+from ._tensors import EXACT, INEXACT
 
-NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT}
+NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in INEXACT | EXACT}
+
+# A tensor's type, shape and strides, or None.
+Layout = Any
 
 
 def forward_into(scan: Scan, point: Point, out: Tensor) -> bool:
     """Checks `out` on any device, and returns whether the kernels could write it directly."""
-    outline = _outline(scan, point)
+    outline = Outline(scan, list(map(_layout, point[:3])), None if point[3] is None else len(point[3]) - 1)
     outline.check(_layout(out))
-    if launcher(out) and devices.has_kernel(scan, outline):
+    if _may_launch(out) and devices.has_kernel(scan, outline, is_backward=False):
         shared = [i for i, x in enumerate(point) if x is not None and _may_overlap(x, out)]
         in_place = shared in ([0], [1]) and not scan.reduces and _same_view(point[shared[0]], out)
         if in_place or not shared:
@@ -29,24 +33,45 @@ def forward_into(scan: Scan, point: Point, out: Tensor) -> bool:
     return False
 
 
-def launcher(like: Tensor) -> devices.Launch:
-    return _launch if _settings.cuda_kernels and like.is_cuda and not torch.version.hip else None
+def launch(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Tensor]:
+    """See `devices.Launch`."""
+    x = arrays["x"]
+    if not _may_launch(x):
+        return ()
+    planned = _planned(scan, x.get_device(), tuple(results), *[(k, _layout(v)) for k, v in arrays.items()])
+    if planned is None:
+        return ()
+    plan, outline, forms = planned
+    made = {
+        slot: x.new_empty(shape, dtype=dtype) for slot, (shape, dtype) in zip(results, forms, strict=True)
+    }
+    _queue(plan, outline, {**arrays, **made})
+    return list(made.values())
 
 
-def _launch(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Tensor]:
-    x, outline = arrays["x"], _outline(scan, point_of(arrays))
-    if "grad" in arrays:
-        made = [arrays[slot[1:]].new_empty(arrays[slot[1:]].shape) for slot in results]
+def _may_launch(like: Tensor) -> bool:
+    return _settings.cuda_kernels and like.is_cuda and not torch.version.hip
+
+
+@lru_cache(maxsize=1024)
+def _planned(
+    scan: Scan, gpu: int, results: Sequence[str], *given: tuple[str, Layout]
+) -> tuple[Plan, Outline, list[Form]] | None:
+    """Planning takes longer than a scan of a million numbers, so plans are kept. They hold no tensor."""
+    layouts = dict(given)
+    *inputs, offsets = point_of(layouts)
+    outline = Outline(scan, inputs, offsets and offsets[1][0] - 1)
+    if not devices.has_kernel(scan, outline, is_backward="grad" in layouts):
+        return None
+    if "grad" in layouts:
         wanted = [slot in results for slot in DIRECTION]
-        plan = outline.backward(
-            x.get_device(), _layout(arrays["grad"]), _layout(arrays.get("output")), wanted
-        )
-    else:
-        made = [(x if x.ndim else arrays["b"]).new_empty(outline.shape)]
-        made += [x.new_empty(outline.exponents_shape, dtype=torch.int64)] if scan.scaled else []
-        plan = outline.forward(x.get_device(), _layout(made[0]), None)
-    _queue(plan, outline, {**arrays, **dict(zip(results, made, strict=True))})
-    return made
+        plan = outline.backward(gpu, layouts["grad"], layouts.get("output"), wanted)
+        return plan, outline, [_form(layouts[slot[1:]]) for slot in results]
+    # Beside half precision, a number without axes is wider than the result.
+    dtype = _form(inputs[0] if inputs[0][1] else inputs[1]).dtype
+    plan = outline.forward(gpu, _layout(torch.empty(outline.shape, dtype=dtype, device="meta")), None)
+    forms = [Form(tuple(outline.shape), dtype), Form(tuple(outline.exponents_shape), torch.int64)]
+    return plan, outline, forms[: len(results)]
 
 
 def _queue(plan: Plan, outline: Outline, arrays: dict[str, Tensor]) -> None:
@@ -60,13 +85,12 @@ def _queue(plan: Plan, outline: Outline, arrays: dict[str, Tensor]) -> None:
     plan.launch(stream, 0 if workspace is None else workspace.data_ptr(), addresses)
 
 
-def _outline(scan: Scan, point: Point) -> Outline:
-    sequences = None if point[3] is None else len(point[3]) - 1
-    return Outline(scan, list(map(_layout, point[: len(INPUTS)])), sequences)
-
-
-def _layout(tensor: Tensor | None) -> Any:
+def _layout(tensor: Tensor | None) -> Layout:
     return None if tensor is None else (NAMES[tensor.dtype], tensor.shape, tensor.stride())
+
+
+def _form(layout: Layout) -> Form:
+    return Form(layout[1], getattr(torch, layout[0]))
 
 
 def _may_overlap(a: Tensor, b: Tensor) -> bool:

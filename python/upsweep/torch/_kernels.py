@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from .._generic import devices
 from .._generic.axes import Point
 from .._native import Scan
 from . import _cuda, _xp
+from ._xp import resolved
 
 
 class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
@@ -26,9 +26,9 @@ def forward(scan: Scan, x: Tensor, b: Any, initial: Any, offsets: Any) -> Sequen
     if x.is_cpu:
         result = _native.forward(scan, _lend_all(x, b, initial, offsets), None)
         return (_adopt(result[0]), _adopt(result[1])) if type(result) is tuple else (_adopt(result), None)
-    point = list(map(_resolved, (x, b, initial, offsets)))
-    with _reporting_memory():
-        return _owned(devices.forward(_xp, _cuda.launcher(x), scan, point), point)
+    point = list(map(resolved, (x, b, initial, offsets)))
+    with _ReportingMemory():
+        return devices.forward(_xp, _cuda.launch, scan, point)
 
 
 def backward(
@@ -47,53 +47,36 @@ def backward(
         point = _lend_all(x, b, initial, offsets)
         dx, db, dinitial = _native.backward(scan, point, _lend(grad), _lend(output), _lend(exponent), wanted)
         return _adopt(dx) if wanted[0] else None, _adopt(db), _adopt(dinitial)
-    *inputs, grad, output = map(_resolved, (x, b, initial, offsets, grad, output))
-    with _reporting_memory(), torch.no_grad():
-        found = devices.backward(_xp, _cuda.launcher(x), scan, inputs, grad, output, wanted)
-        return _owned([g if w else None for g, w in zip(found, wanted, strict=True)], [*inputs, grad])
+    *inputs, grad, output = map(resolved, (x, b, initial, offsets, grad, output))
+    with _ReportingMemory(), torch.no_grad():
+        return devices.backward(_xp, _cuda.launch, scan, inputs, grad, output, wanted)
 
 
 def forward_into(scan: Scan, point: Point, out: Tensor) -> None:
-    target = _resolved(out)
+    target = resolved(out)
     if out.is_cpu:
         _native.forward(scan, _lend_all(*point), to_dlpack(target))
     else:
-        with _reporting_memory():
-            if not _cuda.forward_into(scan, list(map(_resolved, point)), target):
+        with _ReportingMemory():
+            if not _cuda.forward_into(scan, list(map(resolved, point)), target):
                 target.copy_(forward(scan, *point)[0])
     if target is not out:
         out.copy_(target)
 
 
-@contextmanager
-def _reporting_memory() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise OutOfMemoryError(*error.args) from None
+class _ReportingMemory:
+    """A generator would cost a tenth of a call."""
 
+    def __enter__(self) -> None:
+        pass
 
-def _owned(results: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
-    """An operator's results are contiguous, and share no memory with its arguments or each other."""
-    taken = {v.untyped_storage()._cdata for v in given if v is not None}
-
-    def owned(result: Tensor) -> Tensor:
-        if result.untyped_storage()._cdata in taken or result.storage_offset() or not result.is_contiguous():
-            result = result.clone(memory_format=torch.contiguous_format)
-        taken.add(result.untyped_storage()._cdata)
-        return result if result._base is None else result.detach()
-
-    return tuple(None if result is None else owned(_resolved(result)) for result in results)
-
-
-def _resolved(tensor: Any) -> Any:
-    """The tensor without a lazy conjugation or negation, which its memory does not show."""
-    is_lazy = tensor is not None and (tensor.is_conj() or tensor.is_neg())
-    return tensor.resolve_conj().resolve_neg() if is_lazy else tensor
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise OutOfMemoryError(*error.args) from None
 
 
 def _lend(tensor: Tensor | None) -> object:
-    return None if tensor is None else to_dlpack(_resolved(tensor))
+    return None if tensor is None else to_dlpack(resolved(tensor))
 
 
 def _lend_all(x: Tensor, b: Any, initial: Any, offsets: Any) -> tuple[Any, Any, Any, Any]:

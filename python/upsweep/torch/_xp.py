@@ -129,6 +129,25 @@ def own_rules(like: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
 
 
+def resolved(tensor: Any) -> Any:
+    """The tensor without a lazy conjugation or negation, which its memory does not show."""
+    is_lazy = tensor is not None and (tensor.is_conj() or tensor.is_neg())
+    return tensor.resolve_conj().resolve_neg() if is_lazy else tensor
+
+
+def owned(results: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    """An operator's results are contiguous, and share no memory with its arguments or each other."""
+    taken = {v.untyped_storage()._cdata for v in given if v is not None}
+
+    def own(result: Tensor) -> Tensor:
+        if result.untyped_storage()._cdata in taken or result.storage_offset() or not result.is_contiguous():
+            result = result.clone(memory_format=torch.contiguous_format)
+        taken.add(result.untyped_storage()._cdata)
+        return result if result._base is None else result.detach()
+
+    return [None if result is None else own(resolved(result)) for result in results]
+
+
 def vjp(run: Callable[..., Sequence[Tensor]], inputs: Sequence[Any], grads: Sequence[Tensor]) -> list[Any]:
     """The gradient of each input that is not None. It is recorded if gradients are."""
 
