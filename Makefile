@@ -19,8 +19,8 @@ test: .venv/built .venv/group-test
 	cargo test --locked
 	cargo run --locked --example quaternions
 	$(PYTEST)
-	$(VIA) composed -k "composed and not avx2 and not sse2" --ignore tests/test_range.py
-	$(VIA) jax -k "jax and not avx2 and not sse2" --ignore tests/test_jax.py
+	$(VIA) composed -k composed --ignore tests/test_range.py
+	$(VIA) jax -k jax --ignore tests/test_jax.py
 
 # Needs g++ and a Vulkan device, which may be a software one.
 test-gpu: .venv/group-nvrtc

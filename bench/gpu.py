@@ -29,12 +29,13 @@ class Case(NamedTuple):
         return f"{self.op} {'×'.join(map(str, self.shape))} axis {self.axis}{dtype}"
 
     def inputs(self) -> list[Tensor]:
-        """Factors whose products stay near 1 in size, and small addends. `shape` is that of the factors."""
+        """Factors whose products stay near 1 and small addends, or logits. `shape` is that of the first."""
         torch.manual_seed(0)
         spread = 0.5 / math.sqrt(self.shape[self.axis] * (self.shape[-1] if "mat" in self.op else 1))
         noise = torch.randn(self.shape, device="cuda") * spread
         factors = noise + (torch.eye(self.shape[-1], device="cuda") if "mat" in self.op else 1)
         found = {"cumsum": [noise], "linear_scan": [factors, noise], "matrix_scan": [factors, noise[..., 0]]}
+        found |= {op: [3 / spread * noise] for op in ("logcumsumexp", "entropy")}
         return [x.to(self.dtype).contiguous() for x in found.get(self.op, [factors])]
 
 
@@ -55,14 +56,17 @@ CASES = [
     Case("cummatmul", (64, 256, 32, 32), 1),
     Case("chain_matmul", (4096, 1024, 2, 2), 1),
     Case("matrix_scan", (64, 2048, 16, 16), 1),
+    Case("logcumsumexp", (16384, 4096), 1),
+    Case("entropy", (512, 151936), 1),
 ]
 
 
 def compiled_scan(case: Case) -> Callable[..., Tensor]:
-    """Numbers take Inductor's own scan kernel, and matrices its tree of whole slices."""
+    """`associative_scan`: numbers take Inductor's own scan kernel, and matrices its tree of whole slices."""
     combine: Any = {
         "cumprod": lambda p, q: (p[0] * q[0],),
         "cumsum": lambda p, q: (p[0] + q[0],),
+        "logcumsumexp": lambda p, q: (torch.logaddexp(p[0], q[0]),),
         "linear_scan": lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]),
         "matrix_scan": lambda p, q: (q[0] @ p[0], (q[0] @ p[1][..., None])[..., 0] + q[1]),
     }.get(case.op, lambda p, q: (p[0] @ q[0],))
@@ -72,8 +76,12 @@ def compiled_scan(case: Case) -> Callable[..., Tensor]:
         prefixes = associative_scan(combine, inputs, case.axis, combine_mode=mode)[-1]
         return prefixes.select(case.axis, -1) if case.op == "chain_matmul" else prefixes
 
+    def entropy(logits: Tensor) -> Tensor:
+        logs = logits.log_softmax(case.axis)
+        return -(logs.exp() * logs).sum(case.axis)
+
     torch.compiler.reset()
-    return torch.compile(scan, dynamic=False, fullgraph=True)
+    return torch.compile(entropy if case.op == "entropy" else scan, dynamic=False, fullgraph=True)
 
 
 def passes(fn: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> dict[str, Callable[[], Any]]:
@@ -109,7 +117,7 @@ def measure(case: Case, notes: list[str]) -> dict[str, dict[str, float]]:
     """For each pass, the time of each contestant, and of a copy that moves as many bytes as the pass must."""
     inputs, ours = case.inputs(), functools.partial(getattr(upsweep, case.op), axis=case.axis)
     grad = torch.randn_like(ours(*inputs))
-    field = {"upsweep": ours, "associative_scan": compiled_scan(case)}
+    field = {"upsweep": ours, "compiled": compiled_scan(case)}
     if hasattr(torch, case.op) and "mat" not in case.op:
         field[f"torch.{case.op}"] = functools.partial(getattr(torch, case.op), dim=case.axis)
 
@@ -132,7 +140,6 @@ def measure(case: Case, notes: list[str]) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
-    upsweep.set_cuda_kernels(True)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print("| case | passes | our ms | of copy bandwidth | fastest peer | its time over ours |")
     print("|---|---|--:|--:|---|--:|")

@@ -38,16 +38,14 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    upsweep.set_cuda_kernels(config.getoption("via") == "cuda")
-
-
 def pytest_generate_tests(metafunc):
     chosen, marked = metafunc.config.getoption("via") or "", metafunc.definition.get_closest_marker
     if (chosen != "jax" and marked("cpu")) or ("jax" in chosen and marked("not_jax")):
         chosen = ""
     if "via" in metafunc.fixturenames:
         metafunc.parametrize("via", [chosen] if chosen else ["numpy", "torch"], indirect=True)
+    if "simd_level" in metafunc.fixturenames:
+        metafunc.parametrize("simd_level", upsweep.simd_levels()[: 1 if chosen else None], indirect=True)
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", [chosen if chosen in ("composed", "cuda") else "cpu"], indirect=True)
 
@@ -138,7 +136,7 @@ def device(request):
         yield "cuda" if request.param == "cuda" else "cpu"
 
 
-@pytest.fixture(params=upsweep.simd_levels())
+@pytest.fixture
 def simd_level(request):
     upsweep.set_simd_level(request.param)
     return request.param
@@ -149,6 +147,7 @@ def restore_settings():
     threads = upsweep.get_num_threads()
     yield
     upsweep.set_num_threads(threads)
+    upsweep.set_cuda_kernels(True)
     upsweep.set_simd_level(upsweep.simd_levels()[0])
 
 

@@ -103,13 +103,15 @@ def test_exponents_have_the_default_integer_type():
     assert_array_equal(exponent, np.int32([-99, -199, -299]), strict=True)
 
 
-@pytest.mark.parametrize("kernels", [False, True])
-def test_cuda_takes_the_handler_only_when_asked(kernels):
-    upsweep.set_cuda_kernels(kernels)
-    jax.clear_caches()
-    text = jax.jit(both_passes(upsweep.cumprod)).trace(ARRAY).lower(lowering_platforms=("cuda",)).as_text()
+def test_cuda_takes_the_handler_until_it_is_turned_off():
+    def handlers():
+        jax.clear_caches()
+        lowered = jax.jit(both_passes(upsweep.cumprod)).trace(ARRAY).lower(lowering_platforms=("cuda",))
+        return lowered.as_text().count("@upsweep_scan")
+
+    assert handlers() == 2
     upsweep.set_cuda_kernels(False)
-    assert text.count("@upsweep_scan") == 2 * kernels
+    assert handlers() == 0
 
 
 def test_a_gradient_is_two_calls_of_the_handler_and_no_python():

@@ -1,12 +1,11 @@
 """What a process chooses for its arrays. Importing this imports no framework."""
 
-cuda_kernels = False
+cuda_kernels = True
 
 
 def set_cuda_kernels(enabled: bool) -> None:
-    """Sets whether arrays on CUDA take upsweep's kernels. At first they take their framework's operations.
+    """Sets whether arrays on CUDA take upsweep's kernels, as at first, or their framework's operations.
 
-    The kernels have been tested in simulation only. `make test-cuda` tries them on your GPU.
     JAX reads the setting when it compiles a function.
     """
     global cuda_kernels

@@ -11,8 +11,6 @@ from test_jax import assert_trees_close, both_passes
 def kernels(request):
     upsweep.set_cuda_kernels(request.param)
     jax.clear_caches()
-    yield request.param
-    upsweep.set_cuda_kernels(True)
 
 
 def on(platform, fn, arrays):
