@@ -152,6 +152,17 @@ def test_inside_a_checkpointed_loop_and_without_jit():
         assert_trees_close(jax.grad(loss, 1)(upsweep.cumprod, ARRAY), expected)
 
 
+@pytest.mark.parametrize("batch", ["2", "b"])
+@pytest.mark.parametrize(("size", "handlers"), [(64, 1), (2048, 0)])
+def test_an_export_for_cuda_leaves_large_matrices_to_jax(batch, size, handlers):
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{batch}, 4, {size}, {size}"), "float32")
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("upsweep_scan")]
+    exported = jax.export.export(jax.jit(upsweep.cummatmul), platforms=["cuda"], disabled_checks=allowed)(
+        spec
+    )
+    assert exported.mlir_module().count("@upsweep_scan") == handlers
+
+
 def test_exported_for_any_length():
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), ARRAY.dtype)
     allowed = [jax.export.DisabledSafetyCheck.custom_call("upsweep_scan")]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use upsweep::raw::{Form, Inputs, Options, Outline, Role};
 use upsweep_gpu::cuda::Device;
-use upsweep_gpu::{Offsets, Place, Plan, Result};
+use upsweep_gpu::{Error, Offsets, Place, Plan, Result};
 
 use crate::{SLOTS, Scan};
 
@@ -86,7 +86,12 @@ impl Pass {
             all.find(|&(role, _)| place == Place::Array(role)).map_or(offsets, |found| found.1)
         };
         // SAFETY: the caller's.
-        unsafe { self.device.launch(&self.plan, stream, workspace, memory) }
+        unsafe { self.device.launch(&self.plan, stream, workspace, memory) }.map_err(|mut error| {
+            if let Error::Cuda { cause, .. } = &mut error {
+                cause.push_str("\nupsweep.set_cuda_kernels(False) does without the kernels");
+            }
+            error
+        })
     }
 }
 

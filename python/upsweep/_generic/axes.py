@@ -41,18 +41,23 @@ def results_of(scan: Scan) -> tuple[str, ...]:
     return ("output", "exponent") if scan.scaled else ("output",)
 
 
+def is_known(point: Point) -> bool:
+    """Whether no length is symbolic."""
+    return all(type(n) is int for v in point if v is not None for n in v.shape)
+
+
 def outline_of(scan: Scan, point: Point, known_offsets: Any = None) -> Outline:
     """Checks a call. If a length is symbolic, only its ranks and types: the kernels check the rest."""
     *inputs, offsets = point
-    is_known = all(type(n) is int for v in point if v is not None for n in v.shape)
+    known = is_known(point)
 
     def layout(v: Any) -> Any:
         rank = len(v.shape)
-        return str(v.dtype).removeprefix("torch."), v.shape if is_known else [1] * rank, [0] * rank
+        return str(v.dtype).removeprefix("torch."), v.shape if known else [1] * rank, [0] * rank
 
-    sequences = None if offsets is None else offsets.shape[0] - 1 if is_known else 1
+    sequences = None if offsets is None else offsets.shape[0] - 1 if known else 1
     layouts = [None if v is None else layout(v) for v in inputs]
-    return Outline(scan, layouts, known_offsets if is_known and known_offsets is not None else sequences)
+    return Outline(scan, layouts, known_offsets if known and known_offsets is not None else sequences)
 
 
 class Axes:

@@ -22,7 +22,7 @@ LARGEST_STEP = 64**3
 
 def has_kernel(scan: Scan, outline: Outline, is_backward: bool) -> bool:
     size, state = outline.matrix
-    is_small = state == size or state * size <= LARGEST_STEP
+    is_small = state * size <= LARGEST_STEP
     has_pass = outline.has_kernels and not (is_backward and (scan.scaled or scan.name == "cumentropy"))
     return has_pass and scan.schedule in ("auto", "sequential") and is_small and all(outline.shape)
 

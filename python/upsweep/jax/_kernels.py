@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from .. import _native, _settings
 from .._generic import devices
-from .._generic.axes import DIRECTION, Arrays, Axes, outline_of, point_of
+from .._generic.axes import DIRECTION, Arrays, Axes, is_known, outline_of, point_of
 from .._native import Scan
 from . import _sharded, _xp
 
@@ -35,12 +35,8 @@ def run(
         return _conjugates(launch(scan, {**arrays, "grad": jnp.conj(arrays["grad"])}, slots)[-len(results) :])
 
     def chosen(scan: Scan, arrays: Arrays, results: Sequence[str]) -> Sequence[Any]:
-        has_kernel = devices.has_kernel(scan, outline_of(scan, point_of(arrays)), "grad" in arrays)
-        return (
-            launch(scan, arrays, results)
-            if platform == "cuda" and _settings.cuda_kernels and has_kernel
-            else ()
-        )
+        may_launch = platform == "cuda" and _settings.cuda_kernels
+        return launch(scan, arrays, results) if may_launch and _has_kernel(scan, arrays) else ()
 
     if not is_backward:
         return devices.forward(_xp, chosen, scan, point)[: len(results)]
@@ -49,6 +45,13 @@ def run(
     found = [found[DIRECTION.index(slot)] for slot in results]
     # JAX itself differentiates `log_growth`, so that comes in its convention.
     return found if scan.name == "log_growth" else _conjugates(found)
+
+
+def _has_kernel(scan: Scan, arrays: Arrays) -> bool:
+    """If any length is symbolic an outline knows none, so the factors must suit a square state."""
+    point, size = point_of(arrays), arrays["x"].shape[-1] if scan.ranks[0] else 1
+    is_sure = is_known(point) or (type(size) is int and size**3 <= devices.LARGEST_STEP)
+    return is_sure and devices.has_kernel(scan, outline_of(scan, point), "grad" in arrays)
 
 
 def _conjugates(gradients: Sequence[Any]) -> list[Any]:

@@ -69,7 +69,8 @@ impl Chunk {
         let (index, lane) = (CUBE_POS % chunks, CUBE_POS / chunks * numbers.team.lanes + member.slot);
         let count = arguments.steps.div_ceil(comptime![numbers.team.tile()]);
         let span = count.div_ceil(chunks);
-        let tiles = Tiles::new(&member, select(lane < arguments.lanes, arguments.steps, 0usize));
+        let steps = select(lane < arguments.lanes, arguments.steps, 0usize);
+        let tiles = Tiles::new(&member, steps, comptime![numbers.shown.is_ordered()]);
         let lane = min(lane, arguments.lanes - 1);
         Chunk {
             lane,

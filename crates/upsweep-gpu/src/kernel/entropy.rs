@@ -20,8 +20,8 @@ pub fn reduce(arguments: &Arguments, #[comptime] numbers: Numbers) {
         let mut own = Element::identity();
         let mut ahead = chunk.tiles.fetch(&logits, chunk.first, 0usize, minus_infinity());
         for tile in chunk.first..chunk.end {
-            let stripe =
-                chunk.tiles.take(&mut ahead, &logits, chunk.within(tile + 1), 0usize, minus_infinity());
+            let next = chunk.within(tile + 1);
+            let stripe = chunk.tiles.advance(&mut ahead, &logits, next, 0usize, minus_infinity());
             own = Mass::then(own, mass_of(&stripe, numbers.team.run));
         }
         chunk.member.scan::<Mass>(own, &mut all, false, false);
@@ -41,7 +41,7 @@ pub fn reduce(arguments: &Arguments, #[comptime] numbers: Numbers) {
 
 #[cube]
 pub fn slopes(arguments: &Arguments, #[comptime] numbers: Numbers) {
-    let chunk = Chunk::new(arguments, numbers);
+    let mut chunk = Chunk::new(arguments, numbers);
     let (logits, mut out) =
         (arguments.view(Port::Addends, chunk.lane), arguments.view(Port::States, chunk.lane));
     let statistics = arguments.view(Port::Prefixes, chunk.lane);
@@ -49,12 +49,12 @@ pub fn slopes(arguments: &Arguments, #[comptime] numbers: Numbers) {
     let upstream = arguments.view(Port::Grad, chunk.lane).read(0);
     let mut ahead = chunk.tiles.fetch(&logits, chunk.first, 0usize, minus_infinity());
     for tile in chunk.first..chunk.end {
-        let mut stripe =
-            chunk.tiles.take(&mut ahead, &logits, chunk.within(tile + 1), 0usize, minus_infinity());
+        let next = chunk.within(tile + 1);
+        let mut stripe = chunk.tiles.advance(&mut ahead, &logits, next, 0usize, minus_infinity());
         #[unroll]
         for index in 0..numbers.team.run {
             stripe[index] = slope(all, stripe[index], upstream);
         }
-        chunk.tiles.put(&mut out, tile, &stripe);
+        chunk.tiles.write(&mut out, tile, &stripe);
     }
 }

@@ -39,6 +39,13 @@ pub enum Shown {
     Slopes,
 }
 
+impl Shown {
+    /// Whether it depends on the order of the steps.
+    pub fn is_ordered(self) -> bool {
+        !matches!(self, Self::LastEntropy | Self::Statistics | Self::Slopes)
+    }
+}
+
 /// A launch over lanes of numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Numbers {
@@ -57,7 +64,7 @@ pub struct Numbers {
 pub fn expand(scope: &Scope, arguments: &ArgumentsExpand, numbers: Numbers) {
     let kernel = match (numbers.algebra, numbers.backward) {
         _ if numbers.shown == Shown::Slopes => slopes::expand,
-        _ if matches!(numbers.shown, Shown::LastEntropy | Shown::Statistics) => reduce::expand,
+        _ if !numbers.shown.is_ordered() => reduce::expand,
         (Algebra::Mass, false) => forward::expand::<Mass>,
         (Algebra::Product, false) => forward::expand::<Product>,
         (Algebra::Sum, false) => forward::expand::<Sum>,

@@ -23,14 +23,18 @@ pub struct Tiles {
     staging: Shared<[Real]>,
     #[cube(comptime)]
     team: Team,
+    /// Whether stripes differ from runs, and the order of steps matters.
+    #[cube(comptime)]
+    is_staged: bool,
 }
 
 #[cube]
 impl Tiles {
-    pub fn new(member: &Member, steps: usize) -> Tiles {
+    pub fn new(member: &Member, steps: usize, #[comptime] is_ordered: bool) -> Tiles {
         let team = comptime![member.team];
-        let room = comptime![if stripes(team) > 1 { team.threads() * (team.run + 1) } else { 1 }];
-        Tiles { steps, rank: member.rank, staging: Shared::new_slice(room), team }
+        let is_staged = comptime![is_ordered && stripes(team) > 1];
+        let room = comptime![if is_staged { team.threads() * (team.run + 1) } else { 1 }];
+        Tiles { steps, rank: member.rank, staging: Shared::new_slice(room), team, is_staged }
     }
 
     /// The first step of this thread's run.
@@ -69,26 +73,8 @@ impl Tiles {
         values
     }
 
-    /// Returns the stripe in `ahead`, which then holds that of the tile `next`. Its loads are in flight while the
-    /// first is worked on.
-    pub fn take(
-        &self,
-        ahead: &mut Array<Real>,
-        view: &View,
-        next: usize,
-        #[comptime] lag: usize,
-        fill: Real,
-    ) -> Array<Real> {
-        let (mut stripe, fetched) = (Array::new(comptime![self.team.run]), self.fetch(view, next, lag, fill));
-        #[unroll]
-        for index in 0..comptime![self.team.run] {
-            stripe[index] = ahead[index];
-            ahead[index] = fetched[index];
-        }
-        stripe
-    }
-
-    /// The same, but it returns this thread's run.
+    /// Returns the run of the stripe in `ahead`, which then holds that of the tile `next`. Its loads are
+    /// in flight while the run is worked on.
     pub fn advance(
         &mut self,
         ahead: &mut Array<Real>,
@@ -98,30 +84,30 @@ impl Tiles {
         fill: Real,
     ) -> Array<Real> {
         let run = self.exchange(&*ahead, view.exists(), true);
-        self.take(ahead, view, next, lag, fill);
+        let fetched = self.fetch(view, next, lag, fill);
+        #[unroll]
+        for index in 0..comptime![self.team.run] {
+            ahead[index] = fetched[index];
+        }
         run
     }
 
     pub fn write(&mut self, view: &mut View, tile: usize, run: &Array<Real>) {
         if view.exists() {
             let stripe = self.exchange(run, true, false);
-            self.put(view, tile, &stripe);
-        }
-    }
-
-    pub fn put(&self, view: &mut View, tile: usize, stripe: &Array<Real>) {
-        let first = self.stripe_start(tile);
-        let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
-        if self.is_whole(first) {
-            #[unroll]
-            for index in 0..run {
-                view.write(first + index * stripes, stripe[index]);
-            }
-        } else {
-            #[unroll]
-            for index in 0..run {
-                if first + index * stripes < self.steps {
+            let first = self.stripe_start(tile);
+            let (run, stripes) = comptime![(self.team.run, stripes(self.team))];
+            if self.is_whole(first) {
+                #[unroll]
+                for index in 0..run {
                     view.write(first + index * stripes, stripe[index]);
+                }
+            } else {
+                #[unroll]
+                for index in 0..run {
+                    if first + index * stripes < self.steps {
+                        view.write(first + index * stripes, stripe[index]);
+                    }
                 }
             }
         }
@@ -140,7 +126,7 @@ impl Tiles {
         #[comptime] to_run: bool,
     ) -> Array<Real> {
         let run = comptime![self.team.run];
-        let staged = comptime![needed && stripes(self.team) > 1];
+        let staged = comptime![needed && self.is_staged];
         if staged {
             sync_plane();
             #[unroll]

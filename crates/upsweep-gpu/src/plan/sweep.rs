@@ -134,7 +134,9 @@ impl Planner<'_> {
     fn sweep_chunks(&self, sweep: &Sweep) -> usize {
         let (size, steps, threads) = (sweep.size(), sweep.factors.time().len, self.hardware.threads());
         let (typical, tasks) = (steps / self.sequences(), sweep.model.lanes() * self.sequences());
-        let turns = steps * if size <= 32 { 1 } else { size * size / 8 };
+        // An adjoint goes over a sum again, term by term, if it is NaN.
+        let again = if sweep.kind.adjoint { 4 * size } else { 0 };
+        let turns = steps * (again + if size <= 32 { 1 } else { size * size / 8 });
         let rows = size + if sweep.addends.is_some() { sweep.rows() } else { 0 };
         // So many multiplications of each thread take as long as a step in order.
         let affordable = 3 + size.min(64).pow(2) / 512;
@@ -170,7 +172,7 @@ impl Planner<'_> {
         let kind = Matrices {
             size,
             band,
-            depth: size.div_ceil((size * row_bytes).div_ceil(TILE_BYTES).min(size)),
+            depth: size.div_ceil(size.div_ceil((TILE_BYTES / row_bytes).max(1))),
             stretch: 1 << (TILE_BYTES / (loaded * row_bytes)).clamp(1, LONGEST_STRETCH).ilog2(),
             members,
             teams,

@@ -1,5 +1,6 @@
 //! Zeros, infinities, range and boundaries, wherever they fall among runs, tiles and chunks.
 
+use upsweep::Schedule;
 use upsweep::ndarray::{Array, Array1, Array2, Array3, Axis, Dimension, arr0};
 use upsweep::raw::{DType, Form, Inputs, Operation, Options, Outline};
 use upsweep_gpu::cuda::Target;
@@ -164,6 +165,18 @@ fn padding_past_the_loss_adds_nothing(device: Device) {
     }
 }
 
+/// Mesa would end the loops of such a pass without a word, if it were not cut.
+fn long_padding_in_order_adds_nothing(device: Device) {
+    let until = |used: usize, value: f64, padding: f64| {
+        single(Array3::from_shape_fn((16_000, 2, 2), |(step, ..)| if step < used { value } else { padding }))
+    };
+    let mut call = Call::new(Operation::Cummatmul, [until(3, 0.5, NAN), None, None]);
+    call.options.schedule = Schedule::Sequential;
+    let grad = until(3, 1.0, 0.0).unwrap();
+    let found = call.backward(device, &grad, Some(&call.forward(device)));
+    assert_same(&found[0], &call.expected_backward(&grad)[0]);
+}
+
 fn nothing_crosses_a_boundary(device: Device) {
     for mut draw in draws(device, 8) {
         let mut call = draw.call(device, &prefix_operations(), true);
@@ -204,6 +217,7 @@ on_each_device!(
     regrouping_stays_in_range_where_the_loop_does,
     the_first_product_is_the_first_factor,
     padding_past_the_loss_adds_nothing,
+    long_padding_in_order_adds_nothing,
     nothing_crosses_a_boundary,
     offsets_are_clamped,
 );

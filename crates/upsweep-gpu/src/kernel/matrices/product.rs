@@ -38,8 +38,8 @@ pub fn add(x: Wide, y: Wide, #[comptime] matrices: Matrices) -> Wide {
 
 /// Adds to `totals` a member's entries of the product, from its entry `start` on.
 ///
-/// The terms are those from `first` that are below `end`. Since the compiler does not know that, it leaves the rare loop
-/// short.
+/// The terms are those from `first` that are below `end`. That is no constant, or the compiler would unroll the rare loop
+/// over them too, and take three times the registers.
 #[cube]
 pub fn multiply(
     totals: &mut Hand,

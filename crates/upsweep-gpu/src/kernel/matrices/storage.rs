@@ -120,27 +120,19 @@ impl Board {
         self.shown = index;
     }
 
-    fn cell(&self, row: usize, col: usize) -> usize {
+    fn cell(&self, matrix: usize, row: usize, col: usize) -> usize {
         let (line, place) = if comptime![self.deal.by_columns] { (col, row) } else { (row, col) };
-        self.first + self.shown * comptime![self.deal.room()] + line * comptime![self.deal.pitch()] + place
-    }
-
-    pub fn put(&mut self, row: usize, col: usize, value: Wide) {
-        let cell = self.cell(row, col);
-        self.mantissas[cell] = value.mantissa;
-        if comptime![self.is_wide] {
-            self.exponents[cell] = value.rank();
-        }
+        self.first + matrix * comptime![self.deal.room()] + line * comptime![self.deal.pitch()] + place
     }
 
     pub fn get(&self, row: usize, col: usize) -> Wide {
-        let cell = self.cell(row, col);
+        let cell = self.cell(self.shown, row, col);
         let exponent = if comptime![self.is_wide] { self.exponents[cell] } else { 0i32.runtime() };
         Wide { mantissa: self.mantissas[cell], exponent }
     }
 
     /// Puts this member's entries of `count` matrices, which follow each other in `hand`.
-    pub fn put_all(&mut self, hand: &Hand, rank: usize, #[comptime] count: usize) {
+    pub fn put(&mut self, hand: &Hand, rank: usize, #[comptime] count: usize) {
         let deal = comptime![self.deal];
         #[unroll]
         for index in 0..comptime![deal.share()] {
@@ -148,8 +140,12 @@ impl Board {
             if exists {
                 #[unroll]
                 for matrix in 0..count {
-                    self.show(matrix);
-                    self.put(row, col, hand.get(comptime![matrix * deal.share() + index]));
+                    let cell = self.cell(matrix, row, col);
+                    let value = hand.get(comptime![matrix * deal.share() + index]);
+                    self.mantissas[cell] = value.mantissa;
+                    if comptime![self.is_wide] {
+                        self.exponents[cell] = value.rank();
+                    }
                 }
             }
         }
