@@ -1,5 +1,7 @@
 """Integers, half precision, promotion, and inputs that are not arrays."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import oracles
@@ -106,6 +108,20 @@ def test_half_precision_is_rounded_once(rng, dtype, shape, axis):
     (got,), (expected,) = torch.autograd.grad(y, x, grad), torch.autograd.grad(exact_y, exact, grad.double())
     fits = expected < torch.finfo(dtype).max
     assert_allclose(got.double()[fits], expected[fits], rtol=rounding, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("shape", [(2503, 2), (700, 3, 3), (5, 333, 7), (3, 2, 1100), (1, 5)])
+def test_half_precision_in_small_planes_of_any_order(rng, dtype, shape):
+    """Sums of a few small integers are exact."""
+    x = rng.integers(-9, 10, shape)
+    axis = int(np.argmin(shape))
+    for order in itertools.permutations(range(x.ndim)):
+        laid_out = x.transpose(order).astype(dtype, order="C").transpose(np.argsort(order))
+        for view, exact in ((laid_out, x), (laid_out[::-1], x[::-1]), (laid_out[..., ::2], x[..., ::2])):
+            assert (upsweep.cumsum(view, axis) == exact.cumsum(axis)).all()
+            backwards = np.flip(np.flip(exact, axis).cumsum(axis), axis)
+            assert (upsweep.backward.cumsum(view, view, axis) == backwards).all()
 
 
 def test_bfloat16_in_numpy():

@@ -1,5 +1,7 @@
 //! Moves planes of elements to and from half precision.
 
+use std::mem::MaybeUninit;
+
 use fearless_simd::prelude::*;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -115,41 +117,55 @@ unsafe fn convert(
     [a, b]: [isize; 2],
     change_runs: &dyn Fn(Ends, [Move; 3]),
 ) {
-    const STAGE: usize = 512;
+    const STAGE: usize = 1024;
     if (inner.from, inner.to) == (a, b) && inner.len >= EIGHT {
         return change_runs(ends, [planes, outer, inner]);
     }
-    let (mut source, mut target) = ([0_u32; STAGE], [0_u32; STAGE]);
+    let mut stages = [[MaybeUninit::<u32>::uninit(); STAGE]; 2];
+    // So many are converted, however few a piece has.
+    stages[0][..EIGHT].fill(MaybeUninit::new(0));
+    let [source, target] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
     let crossed = a == 2 && outer.from == 2;
-    // A piece is as many whole lines wide as fill the stage.
+    // A piece is as many whole lines wide as fill the stage. Small planes share one.
     let width = inner.len.min((STAGE / outer.len / 16).max(1) * 16);
-    for plane in 0..planes.len {
+    let height = outer.len.min(STAGE / width);
+    let depth = STAGE / (height * width);
+    for plane in (0..planes.len).step_by(depth) {
         for j in (0..inner.len).step_by(width) {
-            for i in (0..outer.len).step_by(STAGE / width) {
+            for i in (0..outer.len).step_by(height) {
                 let Ends { to, from } = ends.along(planes, plane).along(outer, i).along(inner, j);
-                let lens = [(outer.len - i).min(STAGE / width), (inner.len - j).min(width)];
-                let staged = if crossed { [1, lens[0] as isize] } else { [lens[1] as isize, 1] };
-                let axes = [outer, inner];
-                let mut inward = [0, 1].map(|k| Move { len: lens[k], to: staged[k] * a, from: axes[k].from });
-                let outward = [0, 1].map(|k| Move { len: lens[k], to: axes[k].to, from: staged[k] * b });
+                let lens =
+                    [depth.min(planes.len - plane), height.min(outer.len - i), width.min(inner.len - j)];
+                let area = lens[1] * lens[2];
+                let staged =
+                    if crossed { [area, 1, lens[1]] } else { [area, lens[2], 1] }.map(|by| by as isize);
+                let axes = [planes, outer, inner];
+                let mut inward =
+                    [0, 1, 2].map(|k| Move { len: lens[k], to: staged[k] * a, from: axes[k].from });
+                let outward = [0, 1, 2].map(|k| Move { len: lens[k], to: axes[k].to, from: staged[k] * b });
                 if crossed {
-                    inward.reverse();
+                    inward.swap(1, 2);
                 }
-                let (inward, outward) = (Move::joined(inward), Move::joined(outward));
-                let used = Move { len: EIGHT.max(lens[0] * lens[1]), to: b, from: a };
+                let used = Move { len: EIGHT.max(lens[0] * area), to: b, from: a };
                 // SAFETY: the caller's, and the piece fits the stage.
                 unsafe {
-                    let stage = source.as_mut_ptr().cast();
-                    move_planes(Ends { to: stage, from }, [Move::ONCE, inward[0], inward[1]], a as usize);
-                    change_runs(
-                        Ends { to: target.as_mut_ptr().cast(), from: stage },
-                        [Move::ONCE, Move::ONCE, used],
-                    );
-                    let stage = target.as_ptr().cast();
-                    move_planes(Ends { to, from: stage }, [Move::ONCE, outward[0], outward[1]], b as usize);
+                    move_planes(Ends { to: source, from }, joined(inward), a as usize);
+                    change_runs(Ends { to: target, from: source }, [Move::ONCE, Move::ONCE, used]);
+                    move_planes(Ends { to, from: target }, joined(outward), b as usize);
                 }
             }
         }
+    }
+}
+
+/// The same moves, with the innermost as long as it can be.
+fn joined([planes, outer, inner]: [Move; 3]) -> [Move; 3] {
+    match Move::joined([outer, inner]) {
+        [Move { len: 1, .. }, inner] => {
+            let [planes, inner] = Move::joined([planes, inner]);
+            [Move::ONCE, planes, inner]
+        }
+        [outer, inner] => [planes, outer, inner],
     }
 }
 
