@@ -29,9 +29,9 @@ def has_kernel(scan: Scan, outline: Outline, is_backward: bool) -> bool:
 
 def forward(xp: Any, launch: Launch, scan: Scan, point: Point) -> Sequence[Any]:
     """The output, and the exponent or None."""
-    found = launch(scan, named(point), results_of(scan)) or xp.owned(
-        _composed_forward(xp, scan, point), point
-    )
+    found = launch(scan, named(point), results_of(scan))
+    if not found:
+        found = xp.owned(_composed_forward(xp, scan, point), point)
     return (*found, None)[:2]
 
 
@@ -54,10 +54,7 @@ def backward(
         found = dict(zip(slots, launched, strict=True))
         return [found.get(slot) if w else None for slot, w in zip(DIRECTION, wanted, strict=True)]
     composed = _composed_backward(xp, launch, scan, point, grad, needed)
-    kept: Sequence[Any] = xp.owned(
-        [g if w else None for g, w in zip(composed, wanted, strict=True)], [*point, grad]
-    )
-    return kept
+    return list(xp.owned([g if w else None for g, w in zip(composed, wanted, strict=True)], [*point, grad]))
 
 
 def _composed_backward(
