@@ -134,9 +134,10 @@ impl Planner<'_> {
     fn sweep_chunks(&self, sweep: &Sweep) -> usize {
         let (size, steps, threads) = (sweep.size(), sweep.factors.time().len, self.hardware.threads());
         let (typical, tasks) = (steps / self.sequences(), sweep.model.lanes() * self.sequences());
+        let longest = if sweep.offsets.is_some() { steps } else { typical };
         // An adjoint goes over a sum again, term by term, if it is NaN.
         let again = if sweep.kind.adjoint { 4 * size } else { 0 };
-        let turns = steps * (again + if size <= 32 { 1 } else { size * size / 8 });
+        let turns = longest * (again + if size <= 32 { 1 } else { size * size / 8 });
         let rows = size + if sweep.addends.is_some() { sweep.rows() } else { 0 };
         // So many multiplications of each thread take as long as a step in order.
         let affordable = 3 + size.min(64).pow(2) / 512;
@@ -145,7 +146,7 @@ impl Planner<'_> {
         let filling = WAVES * threads / (tasks * size * size);
         let wanted =
             if pays && !self.is_sequential(turns) { filling.min(typical / SHORTEST_CHUNK) } else { 1 };
-        wanted.max(turns.div_ceil(self.hardware.longest_loop).min(steps / 2)).max(1)
+        wanted.max(turns.div_ceil(self.hardware.longest_loop).min(longest / 2)).max(1)
     }
 
     /// The kernel for so many `pieces`, each a chunk of a sequence of a lane, and how many tasks they make.

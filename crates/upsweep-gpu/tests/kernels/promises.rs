@@ -252,6 +252,17 @@ fn a_pass_is_one_launch_if_there_are_lanes_enough() {
     }
 }
 
+/// Their summaries outnumber their steps, and must not be cut again for that.
+#[test]
+fn many_short_sequences_take_few_launches_where_loops_are_limited() {
+    let form = Form::dense(DType::Float32, &[40_000, 2, 2]);
+    let inputs = Inputs { factors: Some(form.clone()), addends: None, initial: None };
+    let outline = Outline::new(Operation::Cummatmul, Options::default(), Some(20_000), &inputs).unwrap();
+    let hardware = Hardware { longest_loop: 1 << 14, ..Hardware::cuda(4) };
+    let plan = Plan::backward(&outline, &form, Some(&form), &inputs, Offsets::Long, hardware).unwrap();
+    assert_eq!(plan.launch_count(), 3);
+}
+
 /// Such a lane needs addresses of 64 bits.
 #[test]
 fn a_lane_of_billions_takes_few_launches_that_compile() {
