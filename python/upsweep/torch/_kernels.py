@@ -65,7 +65,7 @@ def forward_into(scan: Scan, point: Point, out: Tensor) -> None:
 
 
 class _ReportingMemory:
-    """A generator would cost a tenth of a call."""
+    """A class, since a generator would slow every call."""
 
     def __enter__(self) -> None:
         pass

@@ -39,7 +39,7 @@ pub fn add(x: Wide, y: Wide, #[comptime] matrices: Matrices) -> Wide {
 /// Adds to `totals` a member's entries of the product, from its entry `start` on.
 ///
 /// The terms are those from `first` that are below `end`. That is no constant, or the compiler would unroll the rare loop
-/// over them too, and take three times the registers.
+/// over them too, and take most of the registers.
 #[cube]
 pub fn multiply(
     totals: &mut Hand,
@@ -55,7 +55,7 @@ pub fn multiply(
     let is_whole = comptime![product.is_outer || matrices.size.is_multiple_of(product.terms)];
     let mut before = Hand::zeros(len);
     before.copy(&*totals);
-    // Wide terms are all added at the largest of their exponents, which takes a third of the work of adding each in turn.
+    // Wide terms are all added at the largest of their exponents, which spares aligning the sum with each.
     if comptime![matrices.is_wide()] {
         let mut tops = Array::<i32>::new(len);
         #[unroll]
@@ -89,7 +89,7 @@ pub fn multiply(
             }
         }
     }
-    // Only a sum that is NaN can have multiplied a zero by what is not finite. Testing each term is twice as slow.
+    // Only a sum that is NaN can have multiplied a zero by what is not finite. That spares a test of each term.
     #[unroll]
     for index in 0..comptime![if matrices.adjoint { len } else { 0 }] {
         if totals.get(index).mantissa.is_nan() {
