@@ -31,11 +31,12 @@ class Case(NamedTuple):
     def inputs(self) -> list[Tensor]:
         """Factors whose products stay near 1 and small addends, or logits. `shape` is that of the first."""
         torch.manual_seed(0)
+        if self.op in ("logcumsumexp", "entropy"):
+            return [(3 * torch.randn(self.shape, device="cuda")).to(self.dtype)]
         spread = 0.5 / math.sqrt(self.shape[self.axis] * (self.shape[-1] if "mat" in self.op else 1))
         noise = torch.randn(self.shape, device="cuda") * spread
         factors = noise + (torch.eye(self.shape[-1], device="cuda") if "mat" in self.op else 1)
         found = {"cumsum": [noise], "linear_scan": [factors, noise], "matrix_scan": [factors, noise[..., 0]]}
-        found |= {op: [3 / spread * noise] for op in ("logcumsumexp", "entropy")}
         return [x.to(self.dtype).contiguous() for x in found.get(self.op, [factors])]
 
 

@@ -21,7 +21,7 @@ Layout = Any
 
 def forward_into(scan: Scan, point: Point, out: Tensor) -> bool:
     """Checks `out` on any device, and returns whether the kernels could write it directly."""
-    outline = Outline(scan, list(map(_layout, point[:3])), None if point[3] is None else len(point[3]) - 1)
+    outline = _outline(scan, list(map(_layout, point)))
     outline.check(_layout(out))
     if _may_launch(out) and devices.has_kernel(scan, outline, is_backward=False):
         shared = [i for i, x in enumerate(point) if x is not None and _may_overlap(x, out)]
@@ -59,8 +59,7 @@ def _planned(
 ) -> tuple[Plan, Outline, list[Form]] | None:
     """Planning takes longer than a scan of a million numbers, so plans are kept. They hold no tensor."""
     layouts = dict(given)
-    *inputs, offsets = point_of(layouts)
-    outline = Outline(scan, inputs, offsets and offsets[1][0] - 1)
+    outline = _outline(scan, point_of(layouts))
     if not devices.has_kernel(scan, outline, is_backward="grad" in layouts):
         return None
     if "grad" in layouts:
@@ -68,7 +67,7 @@ def _planned(
         plan = outline.backward(gpu, layouts["grad"], layouts.get("output"), wanted)
         return plan, outline, [_form(layouts[slot[1:]]) for slot in results]
     # Beside half precision, a number without axes is wider than the result.
-    dtype = _form(inputs[0] if inputs[0][1] else inputs[1]).dtype
+    dtype = _form(layouts["x" if _form(layouts["x"]).shape else "b"]).dtype
     plan = outline.forward(gpu, _layout(torch.empty(outline.shape, dtype=dtype, device="meta")), None)
     forms = [Form(tuple(outline.shape), dtype), Form(tuple(outline.exponents_shape), torch.int64)]
     return plan, outline, forms[: len(results)]
@@ -83,6 +82,11 @@ def _queue(plan: Plan, outline: Outline, arrays: dict[str, Tensor]) -> None:
     addresses = [arrays[slot].data_ptr() if slot in arrays else 0 for slot in SLOTS]
     stream = torch._C._cuda_getCurrentRawStream(x.get_device())
     plan.launch(stream, 0 if workspace is None else workspace.data_ptr(), addresses)
+
+
+def _outline(scan: Scan, point: Sequence[Layout]) -> Outline:
+    *inputs, offsets = point
+    return Outline(scan, inputs, None if offsets is None else _form(offsets).shape[0] - 1)
 
 
 def _layout(tensor: Tensor | None) -> Layout:

@@ -131,7 +131,7 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
         let turn = passed % stretch;
         if turn == 0 {
             queue.copy(&taken(&addends_ahead, matrices));
-            prefix.put(&prefixes_ahead, task.rank, comptime![if fused { stretch } else { 0 }]);
+            prefix.put(&prefixes_ahead, task.rank);
             task.fetch_addends(&mut addends_ahead, &addends, passed + stretch, matrices);
             task.fetch_prefixes(&mut prefixes_ahead, &prefixes, &origin, passed + stretch, matrices);
         }
@@ -140,7 +140,7 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
         for index in 0..comptime![if adds && matrices.adds_first { share } else { 0 }] {
             state.set(index, add(state.get(index), addend.get(index), matrices));
         }
-        band.put(&state, task.rank, 1usize);
+        band.put(&state, task.rank);
 
         // A product by the identity is a copy, so that an infinity meets no zero.
         let copies = (passed == 0)
@@ -149,7 +149,7 @@ pub fn sweep(arguments: &Arguments, #[comptime] matrices: Matrices) {
         #[unroll(tiles == 1)]
         for part in 0..tiles {
             if turn == 0 {
-                tile.put(&taken(&tiles_ahead, matrices), task.rank, stretch);
+                tile.put(&taken(&tiles_ahead, matrices), task.rank);
                 let wraps = part + 1 == tiles;
                 let (later, next) =
                     (select(wraps, passed + stretch, passed), select(wraps, 0usize, part + 1));

@@ -94,6 +94,8 @@ pub struct Board {
     first: usize,
     shown: usize,
     #[cube(comptime)]
+    count: usize,
+    #[cube(comptime)]
     deal: Deal,
     #[cube(comptime)]
     is_wide: bool,
@@ -111,6 +113,7 @@ impl Board {
             exponents: Shared::new_aligned_slice(comptime![if is_wide { all } else { 1 }], WIDEST_READ),
             first: UNIT_POS as usize / matrices.members * room,
             shown: 0usize.runtime(),
+            count,
             deal,
             is_wide,
         }
@@ -131,9 +134,9 @@ impl Board {
         Wide { mantissa: self.mantissas[cell], exponent }
     }
 
-    /// Puts this member's entries of `count` matrices, which follow each other in `hand`.
-    pub fn put(&mut self, hand: &Hand, rank: usize, #[comptime] count: usize) {
-        let deal = comptime![self.deal];
+    /// Puts this member's entries of all its matrices, which follow each other in `hand`.
+    pub fn put(&mut self, hand: &Hand, rank: usize) {
+        let (count, deal) = comptime![(self.count, self.deal)];
         #[unroll]
         for index in 0..comptime![deal.share()] {
             let (row, col, exists) = entry(rank, index, deal);
